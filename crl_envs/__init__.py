@@ -1,0 +1,35 @@
+"""Continual reinforcement learning streams for Gymnasium. Importing this package registers its env ids."""
+
+from typing import Any
+
+from crl_envs.errors import resolve
+from crl_envs.registration import register_envs
+
+__version__ = "0.1.0"
+
+# Loaded on first use, which keeps `import crl_envs` within a few milliseconds of Gymnasium's own import.
+_EXPORTS = {
+    "Block": "crl_envs.scenario.model",
+    "Experience": "crl_envs.scenario.model",
+    "Scenario": "crl_envs.scenario.model",
+    "Task": "crl_envs.scenario.model",
+    "load_scenario": "crl_envs.loading",
+    "ContinualEnv": "crl_envs.stream.env",
+    "ContinualVectorEnv": "crl_envs.stream.vector",
+    "ContinualRLAgent": "crl_envs.agent",
+    "Transition": "crl_envs.events",
+    "run_scenario": "crl_envs.runner.run",
+    "load_run": "crl_envs.record.reader",
+    "CrlError": "crl_envs.errors",
+    "ScenarioError": "crl_envs.errors",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'crl_envs' has no attribute {name!r}")
+    return resolve(f"{_EXPORTS[name]}:{name}")
+
+
+register_envs()

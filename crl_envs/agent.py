@@ -1,0 +1,82 @@
+"""The interface between an agent and the runner."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from gymnasium import Space
+
+from crl_envs.batches import Batch
+from crl_envs.errors import AgentError
+from crl_envs.events import Transition, transitions
+
+if TYPE_CHECKING:
+    from crl_envs.runner.metered_env import MeteredEnv
+
+
+class ContinualRLAgent:
+    """Either answer `choose_actions` and `receive_transitions`, or override `learn` and `act` to work on batches.
+
+    The runner calls, for each block and within it each task and variant:
+
+        block_start, task_start, task_variant_start, (play), task_variant_end, task_end, block_end
+
+    Names are empty where the scenario's track hides them. On the track that hides boundaries, the whole stream is one
+    variant of one block.
+    """
+
+    log_scalar: Callable[[str, float], None] = staticmethod(lambda name, value: None)
+    """Adds a number to the record, as in `self.log_scalar("loss", loss)`. The runner supplies it."""
+
+    def __init__(
+        self,
+        rng_seed: int,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        num_envs: int,
+        config_file: str | None = None,
+    ) -> None:
+        self.rng_seed, self.num_envs, self.config_file = rng_seed, num_envs, config_file
+        self.observation_space, self.action_space = observation_space, action_space
+        self.is_learning_allowed = False
+        observation_space.seed(rng_seed)
+        action_space.seed(rng_seed)
+
+    def choose_actions(self, observations: list[Any]) -> list[Any]:
+        """An action for each copy. A copy that is not playing has None, and its action is ignored."""
+        raise AgentError(f"{type(self).__name__} must define choose_actions, or both learn and act")
+
+    def receive_transitions(self, transitions: list[Transition | None]) -> None:
+        """What the last actions led to. In evaluation the rewards are None."""
+
+    def learn(self, envs: "MeteredEnv") -> None:
+        """Spend the whole budget of `envs`. By default it does so through the two methods above."""
+        for batch in transitions(envs, self.choose_actions):
+            self.receive_transitions(batch)
+
+    def act(self, observations: Batch, task_id: int) -> Batch:
+        """Evaluation actions for a batch of any size; `task_id` is -1 where the track hides it.
+
+        If this is overridden, evaluation uses it in place of `choose_actions`. It may be called in the middle of
+        `learn`, and must not change the agent.
+        """
+        raise NotImplementedError
+
+    def block_start(self, is_learning_allowed: bool) -> None: ...
+
+    def block_end(self, is_learning_allowed: bool) -> None: ...
+
+    def task_start(self, task_name: str) -> None: ...
+
+    def task_end(self, task_name: str) -> None: ...
+
+    def task_variant_start(self, task_name: str, variant_name: str) -> None: ...
+
+    def task_variant_end(self, task_name: str, variant_name: str) -> None: ...
+
+
+AgentFactory = Callable[[int, Space[Any], Space[Any], int, str | None], ContinualRLAgent]
+"""A subclass of ContinualRLAgent, or a function with the same five arguments."""
+
+
+def acts_on_batches(agent: ContinualRLAgent) -> bool:
+    return type(agent).act is not ContinualRLAgent.act

@@ -1,0 +1,128 @@
+"""The interface below the cursor: N copies of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+from numpy.typing import NDArray
+
+from crl_envs.batches import Batch, Mask, overlay, row, stack_actions
+from crl_envs.errors import ScenarioError
+from crl_envs.scenario.model import Task
+from crl_envs.scenario.values import as_like
+
+Rewards = NDArray[np.float64]
+Seeds = Sequence[int | None]
+Stepped = tuple[Batch, Rewards, Mask, Mask]
+"""Observations, rewards, terminated, truncated."""
+
+
+class TaskSpaces(NamedTuple):
+    observation: Space[Any]
+    action: Space[Any]
+
+
+class Scoring(NamedTuple):
+    """What counts for the record when the learner is shown something else, such as clipped rewards or lost lives."""
+
+    rewards: Rewards
+    over: Mask
+
+
+class Copies(ABC):
+    """Copies that play one task at a time and apply its time limit.
+
+    Every call returns fresh, writable arrays. A copy that did nothing in a call has reward 0, both flags false, and
+    an observation row that holds anything. A copy's episodes depend on its own seed and actions only. Back ends
+    refuse bad actions with an ActionError before any copy moves.
+
+    With `evaluation`, a back end turns off whatever only helps learning, and leaves `scoring` as None.
+    """
+
+    spaces: TaskSpaces
+    """Those of the loaded task."""
+    scoring: Scoring | None = None
+    """Of the last step. A copy that is flagged as ended but is not `over` plays on from there at an unseeded reset."""
+
+    def __init__(self, num_envs: int, *, evaluation: bool = False, render: bool = False) -> None:
+        self.num_envs, self.evaluation, self.renders = num_envs, evaluation, render
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, task: Task) -> TaskSpaces:
+        """Check the task, with a ScenarioError that names the field, and give its spaces."""
+
+    @classmethod
+    def defaults(cls, task: Task) -> Mapping[str, Any]:
+        """The values that the task's env gives to parameters left out, as far as they are known."""
+        return {}
+
+    @classmethod
+    def tidy(cls, task: Task) -> Mapping[str, Any]:
+        """The task's parameters with quoted numbers and flags read as the env expects them."""
+        defaults = cls.defaults(task)
+        return {key: as_like(value, defaults.get(key), f"params.{key}") for key, value in task.params.items()}
+
+    @classmethod
+    def joins(cls, before: Task, after: Task) -> bool:
+        """Whether a running episode of `before` can carry on under `after`."""
+        return False
+
+    @abstractmethod
+    def load(self, task: Task, in_place: bool = False) -> None:
+        """Switch to `task`, leaving nothing of the last one. Unless `in_place`, a seeded reset comes next."""
+
+    @abstractmethod
+    def reset(
+        self, mask: Mask | None = None, seeds: Seeds | None = None, options: dict[str, Any] | None = None
+    ) -> Batch:
+        """Start an episode in the copies under `mask`. `seeds` has an entry for every copy, masked or not."""
+
+    @abstractmethod
+    def step(self, actions: Batch, skip: Mask | None = None) -> Stepped:
+        """Step each copy that is not under `skip`. Nothing resets."""
+
+    def step_or_reset(self, actions: Batch, restart: Mask) -> Stepped:
+        """Copies under `restart` start an episode in place of their step."""
+        if not restart.any():
+            return self.step(actions)
+        observations, rewards, terminated, truncated = self.step(actions, restart)
+        return overlay(observations, restart, self.reset(restart)), rewards, terminated, truncated
+
+    def step_and_reset(self, actions: Batch, skip: Mask | None = None) -> tuple[Batch, Rewards, Mask, Mask, Batch]:
+        """Copies that end start again at once. The last item is the batch that the step itself observed."""
+        reached, rewards, terminated, truncated = self.step(actions, skip)
+        ended = terminated | truncated
+        observations = overlay(reached, ended, self.reset(ended)) if ended.any() else reached
+        return observations, rewards, terminated, truncated, reached
+
+    def step_one(self, action: Any) -> tuple[Any, float, bool, bool]:
+        """`step` for a lone copy, without batches."""
+        observations, rewards, terminated, truncated = self.step(stack_actions(self.spaces.action, [action]))
+        return row(observations, 0), float(rewards[0]), bool(terminated[0]), bool(truncated[0])
+
+    def set_params(self, values: Mapping[str, Any]) -> None:
+        """Change parameters in mid-episode until the next `load`. Each value is a number, or an array by copy."""
+        raise ScenarioError("this env's parameters cannot change while it runs")
+
+    def outcomes(self, index: int) -> Mapping[str, float]:
+        """Measures beside the return, such as success, of the episode that copy `index` ended last."""
+        return {}
+
+    def snapshot(self) -> dict[str, NDArray[Any]] | None:
+        """The running episodes as plain arrays, or None where they cannot be captured exactly."""
+        return None
+
+    def restore(self, snapshot: Mapping[str, NDArray[Any]]) -> None:
+        """Continue from `snapshot`, after a `load` of the same task."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def render(self, index: int) -> NDArray[np.uint8]:
+        """An RGB picture of one copy."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free everything. A second call does nothing."""

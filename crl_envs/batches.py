@@ -1,0 +1,112 @@
+"""Batches of observations or actions: arrays with one row for each copy, nested in dicts and tuples as the space is."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from crl_envs.errors import ActionError
+
+Batch: TypeAlias = Any
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+def map_arrays(function: Callable[..., Any], *batches: Batch) -> Batch:
+    """Apply `function` to the matching arrays of batches that share one structure."""
+    first = batches[0]
+    if isinstance(first, dict):
+        return {key: map_arrays(function, *(batch[key] for batch in batches)) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map_arrays(function, *parts) for parts in zip(*batches, strict=True))
+    return function(*batches)
+
+
+def arrays_in(batch: Batch) -> list[Any]:
+    found: list[Any] = []
+    map_arrays(found.append, batch)
+    return found
+
+
+def row(batch: Batch, index: int) -> Any:
+    return batch[index] if type(batch) is np.ndarray else map_arrays(lambda array: array[index], batch)
+
+
+def rows(batch: Batch, count: int) -> list[Any]:
+    return list(batch) if type(batch) is np.ndarray else [row(batch, index) for index in range(count)]
+
+
+def overlay(batch: Batch, mask: Mask, other: Batch) -> Batch:
+    """A new batch with the rows under `mask` taken from `other`."""
+
+    def choose(array: NDArray[Any], replacement: NDArray[Any]) -> NDArray[Any]:
+        array = array.copy()
+        array[mask] = replacement[mask]
+        return array
+
+    return map_arrays(choose, batch, other)
+
+
+def stack(space: Space[Any], items: Sequence[Any]) -> Batch:
+    """Gymnasium's batch of `items`, except that text, graphs and sequences come as arrays of objects."""
+    if isinstance(space, spaces.Dict):
+        return {key: stack(part, [item[key] for item in items]) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(stack(part, [item[index] for item in items]) for index, part in enumerate(space.spaces))
+    if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return np.array(items, dtype=space.dtype).reshape(len(items), *space.shape)  # type: ignore[misc]
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def stack_actions(space: Space[Any], items: Sequence[Any]) -> Batch:
+    """Like `stack`, but casts nothing, so that 0.5 is refused later and not played as 0."""
+    try:
+        if isinstance(space, spaces.Dict):
+            return {key: stack_actions(part, [item[key] for item in items]) for key, part in space.spaces.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(stack_actions(part, [item[i] for item in items]) for i, part in enumerate(space.spaces))
+        return np.array(items) if space.shape is not None else stack(space, items)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise ActionError(f"the actions {items!r:.120} do not have the form of {space}") from error
+
+
+def blank(space: Space[Any]) -> Any:
+    """A member of `space` that stands in for a copy that is not playing. It leaves the space's generator alone."""
+    if isinstance(space, spaces.Dict):
+        return {key: blank(part) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(blank(part) for part in space.spaces)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return space.start
+    if isinstance(space, spaces.Box):
+        return np.clip(np.zeros(space.shape, space.dtype), space.low, space.high)
+    return np.zeros(space.shape, space.dtype) if isinstance(space, spaces.MultiBinary) else None
+
+
+def check_actions(space: Space[Any], actions: Batch, count: int) -> Batch:
+    """`actions` as a batch of `count` rows in the space's dtype, or an ActionError.
+
+    A continuous action may exceed its bounds, as it may in Gymnasium, but must be finite.
+    """
+    if isinstance(space, spaces.Dict) and isinstance(actions, dict) and actions.keys() == space.spaces.keys():
+        return {key: check_actions(part, actions[key], count) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple) and isinstance(actions, tuple | list) and len(actions) == len(space):
+        return tuple(check_actions(part, item, count) for part, item in zip(space.spaces, actions, strict=True))
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        raise ActionError(f"the actions {actions!r:.120} do not have the form of {space}")
+    if space.shape is None:
+        return stack(space, actions)
+    array = np.asarray(actions)
+    if array.shape != (count, *space.shape):
+        raise ActionError(f"expected actions of shape {(count, *space.shape)} for {space}, got {array.shape}")
+    if array.dtype.kind not in ("fiub" if isinstance(space, spaces.Box) else "iub"):
+        raise ActionError(f"the actions {actions!r:.120} have the wrong type for {space}")
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        size = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        valid = (array >= space.start) & (array < space.start + size)
+    else:
+        valid = np.isfinite(array) if isinstance(space, spaces.Box) else (array == 0) | (array == 1)
+    if not valid.all():
+        raise ActionError(f"the action {array[~valid][0]} is not in {space}")
+    return array.astype(space.dtype, copy=False)

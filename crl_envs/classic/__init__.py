@@ -1,0 +1,1 @@
+"""The five classic-control envs, compiled, with their physics as parameters."""

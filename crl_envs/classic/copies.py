@@ -1,0 +1,206 @@
+"""Copies of a classic-control task, on the compiled kernels."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crl_envs.backends.copies import Copies, Rewards, Seeds, Stepped, TaskSpaces
+from crl_envs.batches import Batch, Mask, check_actions
+from crl_envs.classic import kernels
+from crl_envs.classic.drawing import draw
+from crl_envs.classic.kernels import LANES, RESET_MASKED, STEP_ALL, STEP_OR_RESET, STEP_UNMASKED, advance, advance_one
+from crl_envs.classic.setup import out_of_range, setup_of
+from crl_envs.classic.specs import PENDULUM, SPECS
+from crl_envs.errors import ActionError, ScenarioError, TaskError, unknown
+from crl_envs.scenario.model import Task
+from crl_envs.scenario.values import as_fields, as_number
+
+_INTEGERS = (int, np.integer)
+_SAVED = ("state", "params", "elapsed", "rng")
+
+
+class ClassicCopies(Copies):
+    def __init__(self, num_envs: int, *, evaluation: bool = False, render: bool = False) -> None:
+        super().__init__(num_envs, evaluation=evaluation, render=render)
+        self._groups = np.zeros(-(-num_envs // LANES), kernels.GROUP)
+        self._everyone, self._no_actions = np.ones(num_envs, bool), np.zeros(num_envs)
+        self._no_rows = np.empty((0, 0), np.float32)
+        self._columns: dict[str, tuple[NDArray[np.float64], float, float]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_columns": {}}  # A copied view would no longer look at the groups.
+
+    @classmethod
+    def describe(cls, task: Task) -> TaskSpaces:
+        return setup_of(task).spaces
+
+    @classmethod
+    def defaults(cls, task: Task) -> Mapping[str, Any]:
+        parameters = SPECS[task.env_name].parameters.items()
+        return {name: p.choices[0] if p.choices else p.default for name, p in parameters} | {"reverse_actions": False}
+
+    @classmethod
+    def tidy(cls, task: Task) -> Mapping[str, Any]:
+        setup_of(task)
+        return super().tidy(task)
+
+    @classmethod
+    def joins(cls, before: Task, after: Task) -> bool:
+        return SPECS[before.env_name].kind == SPECS[after.env_name].kind
+
+    def load(self, task: Task, in_place: bool = False) -> None:
+        setup, groups = setup_of(task), self._groups
+        self._task, self._spec, self.spaces = task, setup.spec, setup.spaces
+        self._width, self._discrete = len(setup.sensors), bool(setup.spec.controls)
+        self._action_shape = (self.num_envs,) if self._discrete else (self.num_envs, 1)
+        self._action_kinds = "iub" if self._discrete else "fiub"
+        self._columns = {}
+        groups["params"][:, : len(setup.values)] = np.array(setup.values)[:, None]
+        groups["controls"][:, : len(setup.controls)] = setup.controls
+        groups["sensors"][:, : self._width] = setup.sensors
+        groups["kind"], groups["num_actions"] = setup.spec.kind, len(setup.spec.controls)
+        groups["time_limit"] = setup.time_limit
+        self._set_start({})
+
+    def _set_start(self, options: dict[str, Any]) -> None:
+        """Bound the first state, by the reset options of Gymnasium's env where they are given."""
+        start = np.zeros((4, 2))
+        start[: len(self._spec.start)] = self._spec.start
+        names = ("x_init", "y_init") if self._spec.kind == PENDULUM else ("low", "high")
+        for name, value in as_fields(options, names, place="options").items():
+            number = as_number(value, f"options.{name}")
+            if self._spec.kind == PENDULUM:
+                start[names.index(name)] = -number, number
+            else:
+                start[start[:, 0] < start[:, 1], names.index(name)] = number
+        self._groups["start"] = start
+
+    def _by_copy(self, lanes: NDArray[Any]) -> NDArray[Any]:
+        """A field of the groups with one row for each copy."""
+        return np.moveaxis(lanes, -1, 1).reshape(-1, *lanes.shape[1:-1])[: self.num_envs].copy()
+
+    def _store(self, lanes: NDArray[Any], values: NDArray[Any]) -> None:
+        padded = np.resize(values, (len(lanes) * LANES, *lanes.shape[1:-1]))
+        lanes[...] = np.moveaxis(padded.reshape(len(lanes), LANES, *lanes.shape[1:-1]), 1, -1)
+
+    @property
+    def state(self) -> NDArray[np.float64]:
+        """The physical state as Gymnasium's env holds it, with one row for each copy."""
+        return self._by_copy(self._groups["state"][:, : len(self._spec.start)])
+
+    @state.setter
+    def state(self, value: NDArray[np.float64]) -> None:
+        size = len(self._spec.start)
+        self._store(self._groups["state"][:, :size], np.broadcast_to(value, (self.num_envs, size)))
+
+    @property
+    def params(self) -> dict[str, NDArray[np.float64]]:
+        """The numeric parameters in force, by copy."""
+        table = self._by_copy(self._groups["params"]).T
+        return {name: table[i] for i, (name, item) in enumerate(self._spec.parameters.items()) if not item.choices}
+
+    def _column(self, name: str) -> tuple[NDArray[np.float64], float, float]:
+        parameters = self._spec.parameters
+        if name not in parameters or parameters[name].choices:
+            raise ScenarioError(unknown("numeric parameter", name, self.params), "params")
+        lanes = self._groups["params"][:, list(parameters).index(name)]
+        self._columns[name] = lanes, parameters[name].low, parameters[name].high
+        return self._columns[name]
+
+    def set_params(self, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            lanes, low, high = self._columns.get(name) or self._column(name)
+            if type(value) is float and low <= value <= high:
+                lanes.fill(value)
+                continue
+            numbers = np.broadcast_to(np.asarray(value, np.float64), self.num_envs)
+            legal = (numbers >= low) & (numbers <= high)
+            if not legal.all():
+                raise out_of_range(name, self._spec.parameters[name], numbers[~legal][0])
+            self._store(lanes, numbers)
+
+    def _seed(self, mask: Mask, seeds: Seeds) -> None:
+        if isinstance(seeds, range) and seeds.stop < 2**63:
+            words = np.arange(seeds.start, seeds.stop, seeds.step, dtype=np.uint64)
+        else:
+            mask = mask & [seed is not None for seed in seeds]
+            words = np.array([(seed or 0) % 2**64 for seed in seeds], np.uint64)
+        chosen = np.flatnonzero(mask)
+        self._groups["rng"][chosen // LANES, chosen % LANES] = words[chosen]
+
+    def _fail(self, fault: int, actions: Any) -> NoReturn:
+        if fault == kernels.BAD_ACTION:
+            check_actions(self.spaces.action, actions, self.num_envs)
+            raise ActionError(f"the actions {actions!r:.120} are too large for {self.spaces.action}")
+        raise TaskError(
+            f"the physics of the task {self._task.label!r} diverged; use milder parameters or a smaller step"
+        )
+
+    def _advance(self, mode: int, actions: Any, mask: Mask, restarted: NDArray[np.float32]) -> Stepped:
+        count, pushes = self.num_envs, self._no_actions
+        if mode != RESET_MASKED:
+            pushes = np.asarray(actions)
+            if pushes.shape != self._action_shape or pushes.dtype.kind not in self._action_kinds:
+                self._fail(kernels.BAD_ACTION, actions)
+            pushes = pushes.astype(np.float64).ravel()
+        out = np.zeros((count, self._width), np.float32), np.empty(count), np.empty(count, bool), np.empty(count, bool)
+        if fault := advance(self._groups, mode, pushes, mask, *out, restarted):
+            self._fail(fault, actions)
+        return out
+
+    def reset(
+        self, mask: Mask | None = None, seeds: Seeds | None = None, options: dict[str, Any] | None = None
+    ) -> Batch:
+        mask = self._everyone if mask is None else mask
+        if options:
+            self._set_start(options)
+        if seeds is not None:
+            self._seed(mask, seeds)
+        observations = self._advance(RESET_MASKED, None, mask, self._no_rows)[0]
+        if options:
+            self._set_start({})
+        return observations
+
+    def step(self, actions: Batch, skip: Mask | None = None) -> Stepped:
+        if skip is None:
+            return self._advance(STEP_ALL, actions, self._everyone, self._no_rows)
+        return self._advance(STEP_UNMASKED, actions, skip, self._no_rows)
+
+    def step_or_reset(self, actions: Batch, restart: Mask) -> Stepped:
+        return self._advance(STEP_OR_RESET, actions, restart, self._no_rows)
+
+    def step_and_reset(self, actions: Batch, skip: Mask | None = None) -> tuple[Batch, Rewards, Mask, Mask, Batch]:
+        observations = np.empty((self.num_envs, self._width), np.float32)
+        mode, mask = (STEP_ALL, self._everyone) if skip is None else (STEP_UNMASKED, skip)
+        reached, rewards, terminated, truncated = self._advance(mode, actions, mask, observations)
+        return observations, rewards, terminated, truncated, reached
+
+    def step_one(self, action: Any) -> tuple[Any, float, bool, bool]:
+        if self._discrete and isinstance(action, _INTEGERS):
+            push = float(action)
+        elif not self._discrete and type(action) is np.ndarray and action.shape == (1,) and action.dtype.kind == "f":
+            push = action.item()
+        else:
+            return super().step_one(action)
+        observation = np.empty(self._width, np.float32)
+        reward, flags = advance_one(self._groups, push, observation)
+        if flags > 3:
+            self._fail(flags, [action])
+        return observation, reward, flags & 1 == 1, flags > 1
+
+    def snapshot(self) -> dict[str, NDArray[Any]]:
+        return {name: self._by_copy(self._groups[name]) for name in _SAVED}
+
+    def restore(self, snapshot: Mapping[str, NDArray[Any]]) -> None:
+        for name in _SAVED:
+            self._store(self._groups[name], snapshot[name])
+
+    def render(self, index: int) -> NDArray[np.uint8]:
+        params = {name: float(values[index]) for name, values in self.params.items()}
+        push = float(self._groups["push"][index // LANES, index % LANES])
+        return draw(self._task.env_name, self.state[index], params, push)
+
+    def close(self) -> None:
+        """There is nothing to free."""

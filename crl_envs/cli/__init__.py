@@ -1,0 +1,41 @@
+"""The `crl` command. Each subcommand is a module with `add_arguments` and `execute`, imported only when it is used."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from crl_envs import __version__
+from crl_envs.errors import CrlError
+
+COMMANDS = {
+    "list": ("crl_envs.cli.listing", "list the built-in scenarios and env ids"),
+    "show": ("crl_envs.cli.show", "describe a scenario"),
+    "validate": ("crl_envs.cli.validate", "check a scenario without running it"),
+    "run": ("crl_envs.cli.run", "run an agent through a scenario"),
+    "metrics": ("crl_envs.cli.metrics", "score a run"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else list(argv)
+    parser = argparse.ArgumentParser(prog="crl", description="Continual reinforcement learning streams and scores.")
+    parser.add_argument("--version", action="version", version=f"crl-envs {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    try:
+        for name, (module_name, summary) in COMMANDS.items():
+            command = commands.add_parser(name, help=summary, description=summary)
+            if argv[:1] == [name]:
+                module = importlib.import_module(module_name)
+                module.add_arguments(command)
+        arguments = parser.parse_args(argv)
+        module.execute(arguments)
+    except CrlError as error:
+        print(f"crl: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("crl: stopped", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        sys.stdout = None  # The reader has left, as `head` does; a flush at exit would only fail again.
+    return 0

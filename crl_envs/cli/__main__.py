@@ -1,0 +1,4 @@
+from crl_envs.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

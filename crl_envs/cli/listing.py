@@ -1,0 +1,20 @@
+"""`crl list`."""
+
+import argparse
+
+from crl_envs.builtin import catalogue
+from crl_envs.registration import PRESETS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none."""
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    sections = {
+        "Scenarios": {name: entry.description for name, entry in catalogue().items()},
+        "Gymnasium ids, with the scenario that each plays by default": PRESETS,
+    }
+    width = max(len(name) for section in sections.values() for name in section)
+    for title, section in sections.items():
+        print(title, *(f"  {name:{width}}  {text}" for name, text in section.items()), "", sep="\n")

@@ -1,0 +1,78 @@
+"""The errors that mean "the input is at fault". `crl` prints them without a traceback."""
+
+import difflib
+import importlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+
+class CrlError(Exception):
+    """Base class of every error that the user can mend by changing the input."""
+
+
+class ScenarioError(CrlError, ValueError):
+    """A scenario or setting is wrong. `place` is the field's path, such as `experiences[2].steps`."""
+
+    def __init__(self, cause: str, place: str = "", source: str = "") -> None:
+        super().__init__(cause, place, source)
+        self.cause, self.place, self.source = cause, place, source
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.source, self.place, self.cause) if part)
+
+
+class ActionError(CrlError, ValueError):
+    """An action lies outside the action space."""
+
+
+class TaskError(CrlError, RuntimeError):
+    """A task's env produced something unusable, such as NaN."""
+
+
+class AgentError(CrlError, RuntimeError):
+    """An agent cannot be built, or broke the runner's contract."""
+
+
+class RecordError(CrlError):
+    """A run folder cannot be written or read."""
+
+
+class MissingExtraError(CrlError, ImportError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def located(place: str = "", source: str = "") -> Iterator[None]:
+    """Put `place` in front of the path of any ScenarioError raised inside, and name the file it came from."""
+    try:
+        yield
+    except ScenarioError as error:
+        joint = "." if place and error.place and not error.place.startswith("[") else ""
+        raise ScenarioError(error.cause, place + joint + error.place, error.source or source) from error.__cause__
+
+
+def unknown(kind: str, name: object, known: Collection[str]) -> str:
+    """The message for a name that is not among `known`, with the nearest match if there is one."""
+    lowered = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).lower(), lowered, n=1)
+    if nearest:
+        return f"unknown {kind} {name!r}; did you mean {lowered[nearest[0]]!r}?"
+    return f"unknown {kind} {name!r}; the choices are {', '.join(known) or 'none'}"
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import `module`, or say which extra provides what it lacks."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{error.name} is not installed; it comes with the '{extra}' extra: pip install 'crl-envs[{extra}]'"
+        ) from error
+
+
+def resolve(target: str) -> Any:
+    """The object behind one of this project's own `module:name` strings."""
+    module, name = target.split(":")
+    return getattr(importlib.import_module(module), name)

@@ -1,0 +1,75 @@
+"""tella's way of driving an agent: lists with an item for each copy, and None for a copy that is not playing."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from crl_envs.batches import blank, row, rows, stack_actions
+from crl_envs.errors import AgentError
+
+if TYPE_CHECKING:
+    from crl_envs.runner.metered_env import MeteredEnv
+
+ActionFn = Callable[[list[Any]], list[Any]]
+
+
+class Transition(NamedTuple):
+    """One step of one copy. `done` covers both endings; bootstrap a value unless `terminated`."""
+
+    observation: Any
+    action: Any
+    reward: float | None
+    done: bool
+    next_observation: Any
+
+    @property
+    def terminated(self) -> bool:
+        return self.done
+
+    @property
+    def truncated(self) -> bool:
+        return False
+
+
+class TruncatedTransition(Transition):
+    """The last step of an episode that a time limit or a budget stopped."""
+
+    __slots__ = ()
+
+    @property
+    def terminated(self) -> bool:
+        return False
+
+    @property
+    def truncated(self) -> bool:
+        return True
+
+
+_transition = partial(tuple.__new__, Transition)
+
+
+def transitions(envs: "MeteredEnv", choose: ActionFn, hide_rewards: bool = False) -> Iterator[list[Transition | None]]:
+    """Spend the budget of `envs` on the actions that `choose` gives, yielding each tick's transitions."""
+    count, space = envs.num_envs, envs.single_action_space
+    filler, hidden = blank(space), [None] * count
+    seen = rows(envs.observations, count)
+    while not envs.finished:
+        live = None if envs.live is None else envs.live.tolist()
+        actions = choose(seen.copy() if live is None else [o if on else None for o, on in zip(seen, live, strict=True)])
+        if not hasattr(actions, "__len__") or len(actions) != count:
+            raise AgentError(f"choose_actions must return a list of {count} actions, got {actions!r:.80}")
+        played = actions if live is None else [a if on else filler for a, on in zip(actions, live, strict=True)]
+        observations, rewards, terminated, truncated, reached, _ = envs.tick(stack_actions(space, played))
+        following = rows(observations, count)
+        ends, cuts = terminated.tolist(), truncated.tolist()
+        any_cut = True in cuts
+        done = (terminated | truncated).tolist() if any_cut else ends
+        after = following
+        if True in done:
+            after = [row(reached, index) if over else following[index] for index, over in enumerate(done)]
+        fields = zip(seen, actions, hidden if hide_rewards else rewards.tolist(), done, after, strict=False)
+        batch: list[Any] = list(map(_transition, fields))
+        if any_cut:
+            batch = [TruncatedTransition(*t) if cut > end else t for t, cut, end in zip(batch, cuts, ends, strict=True)]
+        seen = following
+        yield batch if live is None else [item if on else None for item, on in zip(batch, live, strict=True)]

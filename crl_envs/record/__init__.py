@@ -1,0 +1,1 @@
+"""The run folder: plain, versioned data from which every score derives."""

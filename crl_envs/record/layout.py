@@ -1,0 +1,84 @@
+"""The names and columns in a run folder.
+
+```
+run.json                 format, agent, settings, seeds, number of copies, library versions
+scenario.json            the scenario in its stored form
+lifetime-000/
+    episodes.csv         a row for each episode, learning or evaluation
+    checkpoints.csv      a row for each finished evaluation
+    outcomes.csv         further measures of episodes, such as success
+    scalars.csv          whatever the agent logs
+    actions/000000.npz   the actions of one evaluation
+    summary.json         how the lifetime ended and what it cost
+```
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+FORMAT = 1
+RUN, SCENARIO, SUMMARY, ACTIONS = "run.json", "scenario.json", "summary.json", "actions"
+EPISODES, CHECKPOINTS, OUTCOMES, SCALARS = "episodes.csv", "checkpoints.csv", "outcomes.csv", "scalars.csv"
+LEARNING = -1
+"""The `checkpoint` of a learning episode."""
+INTERVAL = -1
+"""The `block` of an evaluation that `eval_every` asked for."""
+
+
+class EpisodeRow(NamedTuple):
+    block: int
+    experience: int
+    """Its place among the learning experiences, or within its evaluation block."""
+    checkpoint: int
+    task: int
+    episode: int
+    """Its number within the experience, in order of starting."""
+    copy: int
+    step: int
+    """The learning steps of the lifetime when it ended."""
+    length: int
+    reward: float
+    """The undiscounted sum of raw rewards."""
+    terminated: int
+    cut: int
+    """1 if a budget stopped it, in which case it is left out of mean returns."""
+    time: float
+    """Seconds since the lifetime began."""
+
+
+class CheckpointRow(NamedTuple):
+    checkpoint: int
+    block: int
+    experiences: int
+    """How many learning experiences were finished."""
+    step: int
+
+
+class OutcomeRow(NamedTuple):
+    row: int
+    """The episode's place in episodes.csv, from 0."""
+    name: str
+    value: float
+
+
+class ScalarRow(NamedTuple):
+    step: int
+    name: str
+    value: float
+
+
+COLUMNS = {
+    EPISODES: EpisodeRow._fields,
+    CHECKPOINTS: CheckpointRow._fields,
+    OUTCOMES: OutcomeRow._fields,
+    SCALARS: ScalarRow._fields,
+}
+
+
+def lifetime_folder(run: Path, index: int) -> Path:
+    return run / f"lifetime-{index:03d}"
+
+
+def actions_file(lifetime: Path, checkpoint: int) -> Path:
+    """Holds one array for each leaf of the action space, in order of experience, then episode, then step."""
+    return lifetime / ACTIONS / f"{checkpoint:06d}.npz"

@@ -1,0 +1,93 @@
+"""Evaluate an agent on envs of its own, and keep the actions so that anyone can replay them."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crl_envs.agent import ContinualRLAgent, acts_on_batches
+from crl_envs.batches import Batch, arrays_in, check_actions
+from crl_envs.errors import AgentError
+from crl_envs.events import transitions
+from crl_envs.record.layout import CheckpointRow
+from crl_envs.runner.announce import announced
+from crl_envs.runner.global_random import globals_preserved
+from crl_envs.runner.meter import Meter, Tick, Visit
+from crl_envs.runner.metered_env import MeteredEnv
+from crl_envs.scenario.model import Experience, Scenario
+from crl_envs.seeding import derive_seed
+
+_MOST_COPIES = 20
+
+
+def evaluation_copies(scenario: Scenario, agent: ContinualRLAgent, num_envs: int) -> int:
+    """An agent that acts on batches plays many episodes at once; one that answers events gets its usual lists."""
+    budgets = [
+        item.episodes for block in scenario.distinct_blocks if block.kind == "eval" for item in block.experiences
+    ]
+    if acts_on_batches(agent) and None not in budgets:
+        return min(max((episodes or 0 for episodes in budgets), default=_MOST_COPIES), _MOST_COPIES)
+    return num_envs
+
+
+def evaluation_visits(experiences: Sequence[Experience], row: CheckpointRow, lifetime_seed: int) -> list[Visit]:
+    seed = derive_seed(lifetime_seed, "evaluation")
+    return [
+        Visit(item, row.block, index, seed if item.seed is None else item.seed, row.checkpoint)
+        for index, item in enumerate(experiences)
+    ]
+
+
+class _Taped(MeteredEnv):
+    """Keeps each action that is played, with its episode's number."""
+
+    def __init__(self, meter: Meter, visit: Visit) -> None:
+        super().__init__(meter, [visit])
+        self._numbers: list[NDArray[np.int64]] = []
+        self._actions: list[list[NDArray[Any]]] = []
+
+    def tick(self, actions: Batch) -> Tick:
+        # Cast first, so that the action kept is exactly the action played.
+        actions, live = check_actions(self.single_action_space, actions, self.num_envs), self.live
+        chosen = np.ones(self.num_envs, bool) if live is None else live
+        self._numbers.append(self._meter.episode_numbers[chosen])
+        self._actions.append([array[chosen] for array in arrays_in(actions)])
+        return super().tick(actions)
+
+    def tape(self) -> list[NDArray[Any]]:
+        order = np.argsort(np.concatenate(self._numbers), kind="stable")
+        return [np.concatenate(leaf)[order] for leaf in zip(*self._actions, strict=True)]
+
+
+def _stand_in(agent: ContinualRLAgent) -> ContinualRLAgent:
+    try:
+        return copy.deepcopy(agent)
+    except Exception as error:
+        raise AgentError(
+            f"evaluating in the middle of learning uses a copy of the agent, and {type(agent).__name__} cannot be "
+            f"copied ({error}); give it an `act` method"
+        ) from error
+
+
+def evaluate(agent: ContinualRLAgent, meter: Meter, visits: Sequence[Visit], unannounced: bool) -> list[NDArray[Any]]:
+    """Play the visits and return their actions. If `unannounced`, the agent is in mid-lesson and must not notice."""
+    batched, tapes = acts_on_batches(agent), []
+    if unannounced and not batched:
+        agent = _stand_in(agent)
+    plan: Iterable[Visit] = visits
+    if not (unannounced and batched):
+        plan = announced(agent, visits, False, meter.stage.scenario.track)
+    with globals_preserved():
+        for visit in plan:
+            envs = _Taped(meter, visit)
+            if batched:
+                task_id = envs.task_id
+                while not envs.finished:
+                    envs.tick(agent.act(envs.observations, task_id))
+            else:
+                for batch in transitions(envs, agent.choose_actions, hide_rewards=True):
+                    agent.receive_transitions(batch)
+            tapes.append(envs.tape())
+    return [np.concatenate(leaf) for leaf in zip(*tapes, strict=True)]

@@ -1,0 +1,169 @@
+"""Play one experience at a time to exactly its budget, and record each episode as it ends."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crl_envs.backends.copies import Rewards
+from crl_envs.batches import Batch, Mask, overlay
+from crl_envs.errors import AgentError
+from crl_envs.record.layout import LEARNING
+from crl_envs.record.writer import LifetimeLog
+from crl_envs.scenario.model import Experience
+from crl_envs.stream.cursor import Cursor
+from crl_envs.stream.drift import Drift
+from crl_envs.stream.stage import Stage
+
+_MOST_DRIFT_POINTS = 100_000
+
+
+class Visit(NamedTuple):
+    """An experience at its place in a lifetime. With `continues`, its running episodes carry on into the next."""
+
+    experience: Experience
+    block: int
+    position: int
+    """Among the learning experiences, or within the evaluation block."""
+    seed: int
+    checkpoint: int = LEARNING
+    continues: bool = False
+
+
+class Tick(NamedTuple):
+    """The result of one vector step.
+
+    `observations` are those to act on next: a copy that ended has already been reset, and `reached` holds what the
+    step itself observed. `live` marks the copies that really stepped, and is None when all did.
+    """
+
+    observations: Batch
+    rewards: Rewards
+    terminated: Mask
+    truncated: Mask
+    reached: Batch
+    live: Mask | None
+
+
+class Meter:
+    """Masks spare copies so that a budget is met exactly.
+
+    With `s` steps left, the first `s` copies play. With a budget of episodes, a copy that ends takes the next episode
+    number, and stops if that is past the budget. In learning, copy `i` is seeded once with `seed + i`. In evaluation,
+    episode `k` is seeded with `seed + k` and holds any drifting parameter at its own point of the schedule, so results
+    do not depend on the number of copies.
+    """
+
+    observations: Batch
+    live: Mask | None
+    _skip: Mask | None
+    episode_numbers: NDArray[np.int64]
+
+    def __init__(self, stage: Stage, log: LifetimeLog | None, watcher: Callable[[Stage], None] | None = None) -> None:
+        self.stage, self.num_envs, self._log, self._watcher = stage, stage.num_envs, log, watcher
+        self.total_steps = 0
+        """The lifetime's learning steps, which an evaluating meter is told and does not change."""
+        self.done = True
+        self.carries_on = False
+        self.returns, self.lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
+        self._indices = np.arange(self.num_envs)
+
+    def begin(self, visit: Visit) -> None:
+        experience, task, stage = visit.experience, visit.experience.task, self.stage
+        self.visit, self.cursor, self.done = visit, Cursor([experience]), False
+        self._place = visit.block, visit.position, visit.checkpoint, stage.scenario.task_ids[task]
+        stage.load(task, in_place=self.carries_on)
+        self.episode_numbers, self.next_episode = self._indices.copy(), self.num_envs
+        self.set_live(self._indices < experience.budget)
+        self._drift: Drift | None = None
+        self._held: dict[str, NDArray[np.float64]] = {}
+        if task.schedules and stage.evaluation:
+            self._hold_drift()
+        elif task.schedules:
+            self._drift = Drift(task, experience.steps, self.num_envs)
+            stage.copies.set_params(self._drift.at(0))
+        if not self.carries_on:
+            # Spare copies must be running too if a later experience may take them over in mid-episode.
+            self.observations = self._seeded_reset(None if visit.continues else self.live)
+            self.returns[:], self.lengths[:] = 0.0, 0
+        self.carries_on = visit.continues
+
+    def set_live(self, mask: Mask) -> None:
+        self.num_live = int(np.count_nonzero(mask))
+        self.live, self._skip = (None, None) if self.num_live == self.num_envs else (mask, ~mask)
+        self._increments = mask.astype(np.int64)
+
+    def _hold_drift(self) -> None:
+        task = self.visit.experience.task
+        points = min(self.visit.experience.episodes or 1, _MOST_DRIFT_POINTS)
+        horizon = self.stage.scenario.horizons.get(task)
+        clocks = np.floor((np.arange(points) + 0.5) * (horizon or 0) / points)
+        self._held = Drift(task, horizon, 1).over(clocks)
+
+    def _seeded_reset(self, mask: Mask | None) -> Batch:
+        copies, numbers = self.stage.copies, self.episode_numbers
+        if self._held:
+            copies.set_params({name: values[numbers % len(values)] for name, values in self._held.items()})
+        return copies.reset(mask, [self.visit.seed + number for number in numbers.tolist()])
+
+    def step(self, actions: Batch) -> Tick:
+        if self.done:
+            raise AgentError("the budget is spent: step only while `envs.finished` is false")
+        stage, cursor, live, skip, count = self.stage, self.cursor, self.live, self._skip, self.num_live
+        copies = stage.copies
+        if self._drift:
+            copies.set_params(self._drift.at(cursor.steps))
+        if stage.evaluation:
+            reached, rewards, terminated, truncated = copies.step(actions, skip)
+            observations = reached
+        else:
+            observations, rewards, terminated, truncated, reached = copies.step_and_reset(actions, skip)
+            self.total_steps += count
+        if self._watcher:
+            self._watcher(stage)
+        if skip is not None:
+            observations = overlay(observations, skip, self.observations)
+        scores, over = copies.scoring or (rewards, terminated | truncated)
+        self.returns += scores
+        self.lengths += self._increments
+        finished = over.nonzero()[0]
+        self.done = cursor.spend(count, len(finished))
+        if len(finished):
+            self._record(finished, terminated, cut=False)
+            self._renumber(finished)
+        if cursor.step_budget - cursor.steps < self.num_envs or self.done:
+            self._wind_down(terminated, truncated)
+        if stage.evaluation and len(finished):
+            restart = over if self.live is None else over & self.live
+            if restart.any():
+                observations = overlay(observations, restart, self._seeded_reset(restart))
+        self.observations = observations
+        return Tick(observations, rewards, terminated, truncated, reached, live)
+
+    def _renumber(self, finished: NDArray[np.intp]) -> None:
+        self.episode_numbers[finished] = np.arange(self.next_episode, self.next_episode + len(finished))
+        self.next_episode += len(finished)
+        if self.next_episode > self.cursor.episode_budget:
+            self.set_live(self.episode_numbers < self.cursor.episode_budget)
+
+    def _wind_down(self, terminated: Mask, truncated: Mask) -> None:
+        """Stop the copies that the budget has no further step for, and cut their episodes."""
+        stepped = self._increments > 0
+        staying = self._indices < (0 if self.done else self.cursor.step_budget - self.cursor.steps)
+        self.set_live(staying)
+        if not self.carries_on:
+            cut = ~staying & (self.lengths > 0)
+            truncated |= cut & stepped & ~terminated
+            self._record(cut.nonzero()[0], terminated, cut=True)
+
+    def _record(self, indices: NDArray[np.intp], terminated: Mask, cut: bool) -> None:
+        chosen, returns, lengths, numbers = indices.tolist(), self.returns, self.lengths, self.episode_numbers
+        if self._log and chosen:
+            place, step, outcomes = self._place, self.total_steps, self.stage.copies.outcomes
+            rows = [
+                (*place, numbers.item(i), i, step, lengths.item(i), returns.item(i), terminated.item(i) > cut, cut)
+                for i in chosen
+            ]
+            self._log.episodes(rows, () if cut else [outcomes(i) for i in chosen])
+        returns[indices], lengths[indices] = 0.0, 0

@@ -1,0 +1,309 @@
+"""The one data model: tasks, experiences, blocks and scenarios. None of them holds a live env."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from crl_envs.errors import ScenarioError, located, resolve
+from crl_envs.scenario.frozen import FrozenDict, thaw
+from crl_envs.scenario.schedules import Schedule, schedule_from
+from crl_envs.scenario.values import as_choice, as_count, as_fields, as_flag, as_number, as_seed, as_text
+from crl_envs.scenario.views import RLExperience
+
+TRACKS = ("labels", "boundaries", "none")
+"""What the agent may know: task labels and boundaries, boundaries only, or nothing."""
+BOUNDARIES = ("truncate", "continue")
+OBSERVABLES = ("task_id", "params")
+DEFAULT_VARIANT = "Default"
+MAX_EXPERIENCES = 200_000
+MAX_COPIES = 1 << 20
+
+
+class _Value:
+    """What the frozen classes below share."""
+
+    def _read(self, name: str, reader: Callable[[Any, str], Any], optional: bool = False) -> None:
+        value = getattr(self, name)
+        if value is not None or not optional:
+            object.__setattr__(self, name, reader(value, name))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+def _as_params(params: object, place: str) -> FrozenDict:
+    values = as_fields({} if params is None else params, place=place)
+    for name, value in values.items():
+        if isinstance(value, Mapping) and "schedule" in value:
+            with located(f"{place}.{name}"):
+                values[name] = schedule_from(value)
+    return FrozenDict(values)
+
+
+def _one_of(choices: Sequence[str]) -> Callable[[Any, str], str]:
+    return lambda value, place: as_choice(value, choices, place)
+
+
+def _all_of(kind: type) -> Callable[[Any, str], tuple[Any, ...]]:
+    def read(items: Iterable[Any], place: str) -> tuple[Any, ...]:
+        items = tuple(items)
+        if not items or not all(isinstance(item, kind) for item in items):
+            raise ScenarioError(f"expected one or more of {kind.__name__}, got {items!r:.80}", place)
+        return items
+
+    return read
+
+
+@dataclass(frozen=True)
+class Task(_Value):
+    """An env with its parameters.
+
+    `env` is a Gymnasium id, or a class or factory that takes `params` as keyword arguments. `max_episode_steps`
+    replaces the id's registered time limit. Each of `wrappers` takes an env and returns one. The default label
+    names the env and the parameters.
+    """
+
+    env: str | Callable[..., Any]
+    params: Mapping[str, Any] = field(default_factory=FrozenDict)
+    label: str = ""
+    variant: str = DEFAULT_VARIANT
+    _: KW_ONLY
+    max_episode_steps: int | None = None
+    wrappers: tuple[Callable[[Any], Any], ...] = ()
+
+    def __post_init__(self) -> None:
+        if not callable(self.env):
+            self._read("env", as_text)
+        self._read("params", _as_params)
+        if "max_episode_steps" in self.params and isinstance(self.env, str):  # As in `gym.make`.
+            if self.max_episode_steps is not None:
+                raise ScenarioError("is given both here and under `params`", "max_episode_steps")
+            params = dict(self.params)
+            object.__setattr__(self, "max_episode_steps", params.pop("max_episode_steps"))
+            object.__setattr__(self, "params", FrozenDict(params))
+        self._read("max_episode_steps", as_count, optional=True)
+        object.__setattr__(self, "wrappers", tuple(self.wrappers))
+        if self.label == "":
+            object.__setattr__(self, "label", self._describe())
+        self._read("label", as_text)
+        self._read("variant", as_text)
+
+    def _describe(self) -> str:
+        def brief(value: Any) -> str:
+            return value.kind if isinstance(value, Schedule) else f"{value:g}" if type(value) is float else str(value)
+
+        settings = ", ".join(f"{name}={brief(value):.40}" for name, value in sorted(self.params.items()))
+        return f"{self.env_name}({settings})" if settings else self.env_name
+
+    @property
+    def env_name(self) -> str:
+        return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", type(self.env).__name__)
+
+    @cached_property
+    def schedules(self) -> dict[str, Schedule]:
+        """The parameters that drift."""
+        return {name: value for name, value in self.params.items() if isinstance(value, Schedule)}
+
+    def kwargs(self) -> dict[str, Any]:
+        """A fresh copy of the parameters for an env's constructor, with each schedule at its first value."""
+        return {name: v.first if isinstance(v, Schedule) else thaw(v) for name, v in self.params.items()}
+
+
+@dataclass(frozen=True)
+class Experience(_Value):
+    """A task and a budget of either steps or episodes, which is a total over all copies.
+
+    `seed` fixes the env seeds that the runner would otherwise derive from the lifetime's seed. `boundary` says how
+    this experience ends, where that differs from the scenario's setting.
+    """
+
+    task: Task
+    steps: int | None = None
+    episodes: int | None = None
+    _: KW_ONLY
+    seed: int | None = None
+    boundary: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.task, Task):
+            raise ScenarioError(f"expected a Task, got {self.task!r:.80}", "task")
+        if (self.steps is None) == (self.episodes is None):
+            given = "neither" if self.steps is None else "both"
+            raise ScenarioError(f"give one budget, either `steps` or `episodes`; it has {given}")
+        self._read("steps", as_count, optional=True)
+        self._read("episodes", as_count, optional=True)
+        self._read("seed", as_seed, optional=True)
+        self._read("boundary", _one_of(BOUNDARIES), optional=True)
+
+    @property
+    def budget(self) -> int:
+        return self.steps or self.episodes or 0
+
+    @property
+    def unit(self) -> str:
+        return "episodes" if self.steps is None else "steps"
+
+
+@dataclass(frozen=True)
+class Block(_Value):
+    """A run of experiences that are all for learning (`kind="learn"`) or all for evaluation (`"eval"`)."""
+
+    kind: str
+    experiences: Sequence[Experience]
+
+    def __post_init__(self) -> None:
+        self._read("kind", _one_of(("learn", "eval")))
+        self._read("experiences", _all_of(Experience))
+
+    @property
+    def is_learning_allowed(self) -> bool:
+        return self.kind == "learn"
+
+
+class Reference(NamedTuple):
+    """A task's fixed scale: the `random` return counts as 0 and the `expert` return as 1.
+
+    `expert_auc` is the expert's mean return while it trained from scratch, the baseline of forward transfer.
+    """
+
+    random: float
+    expert: float
+    expert_auc: float | None = None
+
+
+def _as_reference(value: object, place: str) -> Reference:
+    given = value._asdict() if isinstance(value, Reference) else value
+    given = as_fields(given, Reference._fields, ("random", "expert"), place)
+    reference = Reference(**{key: as_number(v, f"{place}.{key}") for key, v in given.items() if v is not None})
+    if reference.expert <= reference.random:
+        raise ScenarioError("the expert's return must be above the random one", place)
+    return reference
+
+
+@dataclass(frozen=True)
+class Scenario(_Value):
+    """A whole lifetime as data.
+
+    `observe` adds the task's identity or parameters to the observation. `pad` lets tasks with spaces of different
+    sizes share a stream. `eval_every` also runs the last evaluation block after every so many learning steps.
+    `num_envs` is the runner's default number of copies. `references` is keyed by `task_names`.
+    """
+
+    name: str
+    blocks: Sequence[Block]
+    _: KW_ONLY
+    version: int = 1
+    track: str = "labels"
+    observe: str | None = None
+    boundary: str = "truncate"
+    pad: bool = False
+    eval_every: int | None = None
+    num_envs: int | None = None
+    references: Mapping[str, Reference] = field(default_factory=FrozenDict)
+    description: str = ""
+
+    def __post_init__(self) -> None:
+        self._read("name", as_text)
+        self._read("blocks", _all_of(Block))
+        self._read("version", as_count)
+        self._read("track", _one_of(TRACKS))
+        self._read("observe", _one_of(OBSERVABLES), optional=True)
+        self._read("boundary", _one_of(BOUNDARIES))
+        self._read("pad", as_flag)
+        self._read("eval_every", as_count, optional=True)
+        self._read("num_envs", lambda value, place: as_count(value, place, maximum=MAX_COPIES), optional=True)
+        self._read("references", self._as_references)
+        if self.description != "":
+            self._read("description", as_text)
+        if self.observe and self.track != "labels":
+            raise ScenarioError(f"would reveal the task, which the track {self.track!r} hides", "observe")
+        if self.eval_every and not self.eval_experiences:
+            raise ScenarioError("needs an evaluation block to repeat", "eval_every")
+        if len(self.experiences) > MAX_EXPERIENCES:
+            raise ScenarioError(f"more than the limit of {MAX_EXPERIENCES:,} experiences")
+
+    def _as_references(self, references: object, place: str) -> FrozenDict:
+        given = as_fields(references, self.task_names if references else (), place=place)
+        return FrozenDict({name: _as_reference(value, f"{place}.{name}") for name, value in given.items()})
+
+    @classmethod
+    def from_experiences(
+        cls,
+        name: str,
+        experiences: Iterable[Experience],
+        *,
+        cycles: int = 1,
+        eval_episodes: int | None = None,
+        eval_tasks: Iterable[Task] | None = None,
+        **settings: Any,
+    ) -> Self:
+        """One learning block for each experience, `cycles` times over.
+
+        With `eval_episodes`, every task (or each of `eval_tasks`) is evaluated before the first experience and after
+        each one. Other keywords are the scenario's own.
+        """
+        learning = [Block("learn", (item,)) for item in _all_of(Experience)(experiences, "experiences")]
+        learning *= as_count(cycles, "cycles", maximum=max(MAX_EXPERIENCES // len(learning), 1))
+        if eval_episodes is None:
+            return cls(name, learning, **settings)
+        tasks = dict.fromkeys(eval_tasks or (block.experiences[0].task for block in learning))
+        evaluation = Block("eval", [Experience(task, episodes=eval_episodes) for task in tasks])
+        return cls(name, [evaluation, *(item for block in learning for item in (block, evaluation))], **settings)
+
+    @cached_property
+    def experiences(self) -> tuple[Experience, ...]:
+        """The learning experiences in order, which is what `ContinualEnv` plays."""
+        return tuple(item for block in self.blocks if block.is_learning_allowed for item in block.experiences)
+
+    @cached_property
+    def eval_experiences(self) -> tuple[Experience, ...]:
+        """The experiences of the last evaluation block."""
+        return next((tuple(block.experiences) for block in reversed(self.blocks) if not block.is_learning_allowed), ())
+
+    @cached_property
+    def train_stream(self) -> tuple[RLExperience, ...]:
+        """Avalanche RL's view of `experiences`."""
+        return tuple(RLExperience(self, index, item, True) for index, item in enumerate(self.experiences))
+
+    @cached_property
+    def eval_stream(self) -> tuple[RLExperience, ...]:
+        """Avalanche RL's view of `eval_experiences`."""
+        return tuple(RLExperience(self, index, item, False) for index, item in enumerate(self.eval_experiences))
+
+    @cached_property
+    def distinct_blocks(self) -> tuple[Block, ...]:
+        """Each block object once, which keeps work linear when one evaluation block follows every task."""
+        return tuple({id(block): block for block in self.blocks}.values())
+
+    @cached_property
+    def task_ids(self) -> dict[Task, int]:
+        """Tasks are numbered in the order in which they are first learned; those only evaluated come last."""
+        everything = (*self.experiences, *(item for block in self.distinct_blocks for item in block.experiences))
+        return {task: index for index, task in enumerate(dict.fromkeys(item.task for item in everything))}
+
+    @cached_property
+    def tasks(self) -> tuple[Task, ...]:
+        return tuple(self.task_ids)
+
+    @cached_property
+    def task_names(self) -> tuple[str, ...]:
+        """A distinct name for each task, for tables: its label, with its variant or its id where that is needed."""
+        names = [t.label if t.variant == DEFAULT_VARIANT else f"{t.label}/{t.variant}" for t in self.tasks]
+        uses = Counter(names)
+        return tuple(name if uses[name] == 1 else f"{name} #{index}" for index, name in enumerate(names))
+
+    @cached_property
+    def horizons(self) -> dict[Task, int]:
+        """Each task's first budget of learning steps, over which evaluation samples its drift."""
+        return {item.task: item.steps for item in reversed(self.experiences) if item.steps}
+
+    def continues(self, experience: Experience) -> bool:
+        """Whether running episodes carry on into the next task when `experience` ends."""
+        return (experience.boundary or self.boundary) == "continue"
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of all that decides what is played: everything but the description and the references."""
+        return str(resolve("crl_envs.scenario.stored:digest_of")(self))

@@ -1,0 +1,43 @@
+"""Shrink or stretch a scenario's learning budgets for a trial."""
+
+from dataclasses import replace
+from functools import cache
+
+from crl_envs.errors import ScenarioError
+from crl_envs.scenario.model import Block, Experience, Scenario, Task
+from crl_envs.scenario.values import as_number
+
+
+def scaled(scenario: Scenario, factor: float) -> Scenario:
+    """The scenario with every learning budget times `factor`, which shows in its name and so in its digest.
+
+    Drift and the evaluation interval keep pace. Evaluation budgets shrink too but never grow. The experts' learning
+    curves belong to the full budgets, so the references lose them.
+    """
+    factor = as_number(factor, "scale")
+    if factor <= 0:
+        raise ScenarioError(f"must be above 0, got {factor}", "scale")
+    if factor == 1:
+        return scenario
+
+    @cache
+    def paced(task: Task) -> Task:
+        faster = {name: replace(item, speed=item.speed / factor) for name, item in task.schedules.items()}
+        return replace(task, params={**task.params, **faster}) if faster else task
+
+    def resized(item: Experience, by: float) -> Experience:
+        budget = max(1, round(item.budget * by))
+        return replace(item, task=paced(item.task), steps=item.steps and budget, episodes=item.episodes and budget)
+
+    def rebuilt(block: Block) -> Block:
+        by = factor if block.is_learning_allowed else min(factor, 1)
+        return Block(block.kind, [resized(item, by) for item in block.experiences])
+
+    blocks = {id(block): rebuilt(block) for block in scenario.distinct_blocks}
+    return replace(
+        scenario,
+        name=f"{scenario.name}@{factor:g}x",
+        blocks=[blocks[id(block)] for block in scenario.blocks],
+        eval_every=scenario.eval_every and max(1, round(scenario.eval_every * factor)),
+        references={name: item._replace(expert_auc=None) for name, item in scenario.references.items()},
+    )

@@ -1,0 +1,141 @@
+"""The stored form of a scenario: versioned JSON data that round-trips, and its digest.
+
+Tasks are listed once and a block that repeats an earlier one points back to it, so the size stays linear. A class,
+factory or other Python object is stored by name only: such a scenario opens for its metrics but cannot be played.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from crl_envs.errors import ScenarioError, located
+from crl_envs.scenario.frozen import Opaque
+from crl_envs.scenario.model import Block, Experience, Scenario, Task
+from crl_envs.scenario.schedules import Function, Schedule, schedule_data
+from crl_envs.scenario.values import as_count, as_fields, as_list
+
+FORMAT = 1
+SETTINGS = ("version", "track", "observe", "boundary", "pad", "eval_every", "num_envs", "references", "description")
+_OBJECT = "$python"
+_BUDGET_KEYS = ("steps", "episodes", "seed", "boundary")
+_TASK_KEYS = ("env", "params", "label", "variant", "max_episode_steps", "wrappers")
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """Stands where a stored scenario had a Python object. Two that share a name may have been different objects."""
+
+    name: str
+    identity: object = field(default_factory=object, repr=False)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise ScenarioError(f"{self.name} is a Python object that the file only names; build this scenario in Python")
+
+
+def _name_of(value: Any) -> str:
+    if isinstance(value, Unavailable):
+        return value.name
+    if isinstance(value, Opaque):
+        return repr(value)
+    named = value if hasattr(value, "__qualname__") else type(value)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _encode(value: Any, objects: list[Any]) -> Any:
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, Schedule) and not isinstance(value, Function):
+        return _encode(schedule_data(value), objects)
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _encode(item, objects) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_encode(item, objects) for item in value]
+    objects.append(value)
+    return {_OBJECT: repr(value) if isinstance(value, float | Mapping) else _name_of(value)}
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return Unavailable(value[_OBJECT]) if _OBJECT in value else {k: _decode(v) for k, v in value.items()}
+    return [_decode(item) for item in value] if isinstance(value, list) else value
+
+
+def _task_data(task: Task, objects: list[Any]) -> dict[str, Any]:
+    return {name: _encode(getattr(task, name), objects) for name in _TASK_KEYS}
+
+
+def is_portable(scenario: Scenario) -> bool:
+    """Whether the scenario is made of ids and plain values only, so that its stored form can be played."""
+    objects: list[Any] = []
+    for task in scenario.tasks:
+        _task_data(task, objects)
+    return not objects
+
+
+def to_data(scenario: Scenario) -> dict[str, Any]:
+    def experience_data(item: Experience) -> dict[str, Any]:
+        given = {key: getattr(item, key) for key in _BUDGET_KEYS if getattr(item, key) is not None}
+        return {"task": scenario.task_ids[item.task], **given}
+
+    first_equal: dict[Block, int] = {}
+    first_of: dict[int, int] = {}
+    blocks: list[dict[str, Any]] = []
+    for index, block in enumerate(scenario.blocks):
+        if id(block) not in first_of:
+            first_of[id(block)] = first_equal.setdefault(block, index)
+        if first_of[id(block)] == index:
+            blocks.append({"kind": block.kind, "experiences": [experience_data(item) for item in block.experiences]})
+        else:
+            blocks.append({"same_as": first_of[id(block)]})
+    settings = {name: getattr(scenario, name) for name in SETTINGS}
+    settings["references"] = {name: reference._asdict() for name, reference in scenario.references.items()}
+    tasks = [_task_data(task, []) for task in scenario.tasks]
+    return {"format": FORMAT, "name": scenario.name, **settings, "tasks": tasks, "blocks": blocks}
+
+
+def _pick(items: list[Any], index: object, place: str) -> Any:
+    return items[as_count(index, place, minimum=0, maximum=len(items) - 1)]
+
+
+def _block_from(data: object, tasks: list[Task], earlier: list[Block]) -> Block:
+    if isinstance(data, Mapping) and "same_as" in data:
+        block: Block = _pick(earlier, as_fields(data, ("same_as",))["same_as"], "same_as")
+        return block
+    given = as_fields(data, ("kind", "experiences"), ("kind", "experiences"))
+    experiences = []
+    for index, item in enumerate(as_list(given["experiences"], "experiences")):
+        with located(f"experiences[{index}]"):
+            budget = as_fields(item, ("task", *_BUDGET_KEYS), ("task",))
+            experiences.append(Experience(_pick(tasks, budget.pop("task"), "task"), **budget))
+    return Block(given["kind"], experiences)
+
+
+def from_data(data: object) -> Scenario:
+    version = as_fields(data).get("format")
+    if version != FORMAT:
+        raise ScenarioError(f"this release reads format {FORMAT}, not {version!r}; upgrade crl-envs", "format")
+    required = ("format", "name", "tasks", "blocks")
+    given = as_fields(data, (*required, *SETTINGS), required)
+    tasks: list[Task] = []
+    for index, item in enumerate(as_list(given["tasks"], "tasks")):
+        with located(f"tasks[{index}]"):
+            tasks.append(Task(**_decode(as_fields(item, _TASK_KEYS, ("env",)))))
+    blocks: list[Block] = []
+    for index, item in enumerate(as_list(given["blocks"], "blocks")):
+        with located(f"blocks[{index}]"):
+            blocks.append(_block_from(item, tasks, blocks))
+    return Scenario(given["name"], blocks, **{name: given[name] for name in SETTINGS if name in given})
+
+
+def digest_of(scenario: Scenario) -> str:
+    def number(text: str) -> float:
+        value = float(text)
+        return int(value) if value.is_integer() else value
+
+    data = to_data(scenario)
+    del data["description"], data["references"]
+    canonical = json.loads(json.dumps(data), parse_float=number)  # So that 10 and 10.0 are the same parameter.
+    return hashlib.sha256(json.dumps(canonical, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,108 @@
+"""Read single values as people type them: `1e6`, `1_000`, `10k`, `"9.8"`."""
+
+import math
+import numbers
+import re
+from collections.abc import Collection, Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from crl_envs.errors import ScenarioError, unknown
+
+MAX_COUNT = 10**15
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d{1,4})?", re.ASCII)
+_SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6}
+
+
+def _decimal(value: object, place: str) -> Decimal:
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return Decimal(int(value) if isinstance(value, numbers.Integral) else float(value))
+    if isinstance(value, str):
+        text = value.strip()
+        scale = _SUFFIXES.get(text[-1:])
+        digits = text[:-1].rstrip() if scale else text
+        if NUMBER.fullmatch(digits):
+            return Decimal(digits) * (scale or 1)
+        if "," in text:
+            raise ScenarioError(f"{value!r} has a comma; write decimals as 9.8 and thousands as 1_000", place)
+    raise ScenarioError(f"expected a number, got {value!r}", place)
+
+
+def as_number(value: object, place: str = "") -> float:
+    """A finite real number."""
+    number = float(_decimal(value, place))
+    if not math.isfinite(number):
+        raise ScenarioError(f"expected a finite number, got {value!r}", place)
+    return number
+
+
+def as_count(value: object, place: str = "", minimum: int = 1, maximum: int = MAX_COUNT) -> int:
+    """A whole number from `minimum` to `maximum`."""
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value.strip()):
+        raise ScenarioError(f"{value!r} is ambiguous; write thousands as 20_000 or 20k", place)
+    number = _decimal(value, place)
+    if not number.is_finite() or number != number.to_integral_value() or number < minimum:
+        raise ScenarioError(f"expected a whole number of at least {minimum}, got {value!r}", place)
+    if number > maximum:
+        raise ScenarioError(f"{value!r} is above the limit of {maximum:,}", place)
+    return int(number)
+
+
+def as_seed(value: object, place: str = "seed") -> int:
+    return as_count(value, place, minimum=0, maximum=2**128)
+
+
+def as_flag(value: object, place: str = "") -> bool:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, str) and value.lower() in BOOLEANS:
+        return BOOLEANS[value.lower()]
+    raise ScenarioError(f"expected true or false, got {value!r}", place)
+
+
+def as_text(value: object, place: str = "") -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ScenarioError(f"expected text, got {value!r}", place)
+    return str(value)
+
+
+def as_choice(value: object, choices: Collection[str], place: str = "") -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ScenarioError(unknown("value", value, choices), place)
+    return value
+
+
+def as_list(value: object, place: str = "") -> list[Any]:
+    if not isinstance(value, list | tuple | np.ndarray):
+        raise ScenarioError(f"expected a list, got {value!r:.80}", place)
+    return list(value)
+
+
+def as_fields(
+    value: object, known: Collection[str] | None = None, required: Collection[str] = (), place: str = ""
+) -> dict[str, Any]:
+    """A mapping that has every `required` key and none outside `known`."""
+    if not isinstance(value, Mapping):
+        raise ScenarioError(f"expected `key: value` pairs, got {value!r:.80}", place)
+    for key in value:
+        if known is not None and key not in known:
+            raise ScenarioError(unknown("key", key, known), place)
+    for key in required:
+        if value.get(key) is None:
+            raise ScenarioError(f"{key!r} is missing", place)
+    return dict(value)
+
+
+def as_like(value: object, example: object, place: str = "") -> Any:
+    """Read text as the kind of value that `example` is, so that a quoted number or flag acts as a bare one."""
+    if not isinstance(value, str):
+        return value
+    if isinstance(example, bool):
+        return as_flag(value, place)
+    if isinstance(example, int | float):
+        number = as_number(value, place)
+        return int(number) if isinstance(example, int) and number.is_integer() else number
+    return value

@@ -1,0 +1,56 @@
+"""The path of a seeded random walk, produced in chunks so that memory stays flat."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+_CHUNK = 1 << 14
+
+
+@njit(cache=True)
+def _accumulate(
+    path: NDArray[np.float64], value: float, mean: float, rate: float, sigma: float, low: float, high: float
+) -> float:
+    """Turn standard normal draws into the path from `value`, in place, and return the value that follows."""
+    keep, pull = 1.0 - rate, rate * mean
+    for index in range(path.size):
+        push = pull + sigma * path[index]
+        path[index] = value
+        value = keep * value + push
+        if value < low:
+            value = min(2 * low - value, high)
+        elif value > high:
+            value = max(2 * high - value, low)
+    return value
+
+
+class Walk:
+    """The value at a step depends only on the seed, not on which steps were asked for before."""
+
+    def __init__(
+        self, start: float, mean: float, rate: float, sigma: float, bounds: tuple[float, float], seed: int, speed: float
+    ) -> None:
+        self._start, self._seed, self._speed = start, seed, speed
+        self._law = (mean, rate, sigma, *bounds)
+        self._path = np.empty(_CHUNK)
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._rng = np.random.Generator(np.random.SFC64(self._seed))
+        self._next, self._first = self._start, -_CHUNK
+
+    def __call__(self, clock: NDArray[np.float64]) -> NDArray[np.float64]:
+        steps = (clock * self._speed).astype(np.int64)
+        if steps[0] < self._first:
+            self._rewind()
+        values = np.empty(len(steps))
+        done = 0
+        while done < len(steps):
+            while steps[done] >= self._first + _CHUNK:
+                self._rng.standard_normal(out=self._path)
+                self._next = _accumulate(self._path, self._next, *self._law)
+                self._first += _CHUNK
+            stop = int(np.searchsorted(steps, self._first + _CHUNK))
+            values[done:stop] = self._path[steps[done:stop] - self._first]
+            done = stop
+        return values

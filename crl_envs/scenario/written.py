@@ -1,0 +1,60 @@
+"""The form of a scenario that people write: a list of experiences, with optional cycles and evaluation."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from crl_envs.errors import ScenarioError, located
+from crl_envs.scenario.model import Experience, Scenario, Task
+from crl_envs.scenario.stored import FORMAT, SETTINGS
+from crl_envs.scenario.values import as_count, as_fields, as_list
+
+_TASK_KEYS = ("label", "variant", "env", "params", "max_episode_steps", "keys")
+_BUDGET_KEYS = ("steps", "episodes", "seed", "boundary")
+_SETTINGS = tuple(name for name in SETTINGS if name != "eval_every")
+_TOP_KEYS = ("format", "name", "experiences", "cycles", "evaluation", "vars", *_SETTINGS)
+TEXT_KEYS = frozenset({"name", "label", "variant", "env", "description", "steps", "episodes", "every", "cycles"})
+"""Keys whose values are read as typed: a label `no` is not False, and a budget `20.000` is not 20."""
+
+Tidy = Callable[[Task], Mapping[str, Any]]
+"""Gives a task's parameters with quoted numbers and flags read as its env expects them."""
+
+
+def _task_from(given: dict[str, Any], tidy: Tidy) -> Task:
+    values = {key: given[key] for key in _TASK_KEYS if given.get(key) is not None}
+    if "keys" in values:
+        values["params"] = as_fields(values.get("params", {}), place="params")
+        if "keys" in values["params"]:
+            raise ScenarioError("is given both here and under `params`", "keys")
+        values["params"]["keys"] = values.pop("keys")
+    task = Task(**values)
+    return replace(task, params=tidy(task), label=values.get("label", ""))
+
+
+def _evaluation_from(data: object, tidy: Tidy) -> dict[str, Any]:
+    given = as_fields(data, ("episodes", "every", "tasks"), ("episodes",))
+    settings: dict[str, Any] = {"eval_episodes": as_count(given["episodes"], "episodes")}
+    if "every" in given:
+        settings["eval_every"] = as_count(given["every"], "every")
+    if "tasks" in given:
+        settings["eval_tasks"] = []
+        for index, item in enumerate(as_list(given["tasks"], "tasks")):
+            with located(f"tasks[{index}]"):
+                settings["eval_tasks"].append(_task_from(as_fields(item, _TASK_KEYS, ("env",)), tidy))
+    return settings
+
+
+def from_written(data: object, default_name: str, tidy: Tidy) -> Scenario:
+    given = as_fields(data, _TOP_KEYS, ("experiences",))
+    as_count(given.get("format", FORMAT), "format", maximum=FORMAT)
+    experiences = []
+    for index, item in enumerate(as_list(given["experiences"], "experiences")):
+        with located(f"experiences[{index}]"):
+            values = as_fields(item, (*_TASK_KEYS, *_BUDGET_KEYS), ("env",))
+            budget = {key: values[key] for key in _BUDGET_KEYS if key in values}
+            experiences.append(Experience(_task_from(values, tidy), **budget))
+    settings = {key: given[key] for key in ("cycles", *_SETTINGS) if key in given}
+    if "evaluation" in given:
+        with located("evaluation"):
+            settings |= _evaluation_from(given["evaluation"], tidy)
+    return Scenario.from_experiences(given.get("name", default_name), experiences, **settings)

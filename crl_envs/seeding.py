@@ -1,0 +1,12 @@
+"""Derive independent seeds from one."""
+
+import hashlib
+
+# Adding a copy's or an episode's number must leave a seed that fits the 31 bits that some envs take.
+_RANGE = 2**31 - 2**24
+
+
+def derive_seed(seed: int, *purpose: str | int) -> int:
+    """A seed that depends only on the arguments, on every platform and in every release."""
+    text = "/".join(map(str, (int(seed), *purpose)))
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little") % _RANGE

@@ -1,0 +1,36 @@
+"""The values of a task's drifting parameters as its experience goes on."""
+
+from typing import Any
+
+import numpy as np
+
+from crl_envs.scenario.model import Task
+from crl_envs.scenario.schedules import Floats, Function
+
+
+class Drift:
+    """Works out the values for many ticks at once, on the guess that the clock keeps advancing by `stride`."""
+
+    def __init__(self, task: Task, budget: int | None, stride: int) -> None:
+        self._arguments = task, budget, stride
+        self._curves = {name: schedule.curve(budget) for name, schedule in task.schedules.items()}
+        # A user's function is asked only about steps that are really taken.
+        exact = any(isinstance(schedule, Function) for schedule in task.schedules.values())
+        self._offsets = stride * np.arange(1.0 if exact else min(512, (budget or 512 * stride) // stride + 1))
+        self._ahead: dict[int, dict[str, float]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Drift, self._arguments
+
+    def at(self, clock: int) -> dict[str, float]:
+        if clock not in self._ahead:
+            clocks = clock + self._offsets
+            self._ahead = {step: {} for step in clocks.astype(np.int64).tolist()}
+            for name, values in self.over(clocks).items():
+                for entry, value in zip(self._ahead.values(), values.tolist(), strict=True):
+                    entry[name] = value
+        return self._ahead[clock]
+
+    def over(self, clocks: Floats) -> dict[str, Floats]:
+        """The values at each of some ascending step counts."""
+        return {name: curve(clocks) for name, curve in self._curves.items()}

@@ -1,0 +1,133 @@
+"""Validate a scenario against its envs, and work out the spaces that the whole stream shares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+from weakref import finalize
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from crl_envs.backends.copies import TaskSpaces
+from crl_envs.backends.routing import backend_for
+from crl_envs.batches import Batch
+from crl_envs.errors import ScenarioError, located
+from crl_envs.scenario.model import Scenario, Task
+from crl_envs.scenario.schedules import Schedule
+from crl_envs.stream.sharing import cover
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`shared` covers every task's `own` spaces. `spaces` is what the agent sees: the same, with any context added.
+
+    The context is a one-hot task id or the values of `context_names`. It is appended to a flat vector of floats, and
+    otherwise sits under the key `task` of a Dict.
+    """
+
+    own: Mapping[Task, TaskSpaces]
+    shared: TaskSpaces
+    spaces: TaskSpaces
+    context_names: tuple[str, ...] = ()
+
+    def with_context(self, observations: Batch, context: NDArray[np.float32]) -> Batch:
+        if isinstance(self.spaces.observation, spaces.Box):
+            return np.concatenate((observations, context), axis=1)
+        parts = observations if isinstance(self.shared.observation, spaces.Dict) else {"observation": observations}
+        return {**parts, "task": context.copy()}
+
+
+def _share(own: Mapping[Task, TaskSpaces], field: str, pad: bool) -> Space[Any]:
+    distinct = {id(getattr(item, field)): (task, getattr(item, field)) for task, item in reversed(list(own.items()))}
+    first_task = next(iter(own))
+    first = shared = getattr(own[first_task], field)
+    for task, space in distinct.values():
+        if (wider := cover(shared, space, pad)) is None:
+            hint = "; `pad: true` pads the smaller" if cover(shared, space, pad=True) is not None else ""
+            raise ScenarioError(
+                f"the tasks {first_task.label!r} and {task.label!r} cannot share an {field} space: "
+                f"{first!s:.200} and {space!s:.200}{hint}"
+            )
+        shared = wider
+    assert isinstance(shared, Space)
+    return shared
+
+
+def context_values(task: Task, names: tuple[str, ...]) -> list[Any]:
+    """The task's value for each name: a number or a schedule, and 0 where its env has no such parameter."""
+    values = {**backend_for(task).defaults(task), **task.params}
+    return [values.get(name, 0.0) for name in names]
+
+
+def _context_space(scenario: Scenario) -> tuple[spaces.Box, tuple[str, ...]]:
+    if scenario.observe == "task_id":
+        return spaces.Box(0, 1, (len(scenario.tasks),)), ()
+    names = tuple(sorted({name for task in scenario.tasks for name in task.params}))
+    if not names:
+        raise ScenarioError("no task sets a parameter", "observe")
+    bounds = []
+    for task in scenario.tasks:
+        values = context_values(task, names)
+        for name, value in zip(names, values, strict=True):
+            if not isinstance(value, Schedule | int | float):
+                raise ScenarioError(f"{name} is not a number in the task {task.label!r}; use `task_id`", "observe")
+        bounds.append([value.bounds if isinstance(value, Schedule) else (value, value) for value in values])
+    table = np.array(bounds, np.float32)
+    return spaces.Box(np.minimum(table[..., 0].min(axis=0), 0), np.maximum(table[..., 1].max(axis=0), 1)), names
+
+
+def _add_context(space: Space[Any], context: spaces.Box) -> Space[Any]:
+    if isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype in (np.float32, np.float64):
+        low, high = np.concatenate((space.low, context.low)), np.concatenate((space.high, context.high))
+        return spaces.Box(low, high, dtype=space.dtype.type)
+    parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"observation": space}
+    if "task" in parts:
+        raise ScenarioError("the observation already has the key 'task'", "observe")
+    return spaces.Dict({**parts, "task": context})
+
+
+def check_join(before: Task, after: Task) -> None:
+    backend = backend_for(before)
+    if backend is not backend_for(after) or not backend.joins(before, after):
+        raise ScenarioError(
+            f"an episode of {before.label!r} cannot continue as {after.label!r}: that needs one env that can be "
+            "reconfigured in place",
+            "boundary",
+        )
+
+
+def _describe(scenario: Scenario) -> dict[Task, TaskSpaces]:
+    places = {task: f"tasks[{index}]" for task, index in scenario.task_ids.items()}
+    places |= {item.task: f"experiences[{index}]" for index, item in reversed(list(enumerate(scenario.experiences)))}
+    own = {}
+    for task, place in places.items():
+        with located(place):
+            own[task] = backend_for(task).describe(task)
+    budgets = [(item.task, item.steps) for item in scenario.experiences if item.task.schedules]
+    for task, steps in {*budgets, *((task, scenario.horizons.get(task)) for task in places if task.schedules)}:
+        for name, schedule in task.schedules.items():
+            with located(f"{places[task]}.params.{name}"):
+                schedule.curve(steps)
+    for before, after in pairwise(scenario.experiences):
+        if scenario.continues(before):
+            check_join(before.task, after.task)
+    return own
+
+
+# By identity, for as long as the scenario lives: comparing two large scenarios costs more than describing one.
+_LAYOUTS: dict[int, Layout] = {}
+
+
+def layout_of(scenario: Scenario) -> Layout:
+    if (layout := _LAYOUTS.get(id(scenario))) is None:
+        own = _describe(scenario)
+        seen = shared = TaskSpaces(*(_share(own, field, scenario.pad) for field in TaskSpaces._fields))
+        names: tuple[str, ...] = ()
+        if scenario.observe:
+            context, names = _context_space(scenario)
+            seen = TaskSpaces(_add_context(shared.observation, context), shared.action)
+        layout = _LAYOUTS[id(scenario)] = Layout(own, shared, seen, names)
+        finalize(scenario, _LAYOUTS.pop, id(scenario))
+    return layout

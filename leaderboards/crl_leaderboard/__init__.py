@@ -1,0 +1,1 @@
+"""Submit, verify, rank and publish results."""
