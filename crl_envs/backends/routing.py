@@ -6,11 +6,11 @@ from typing import Any
 from crl_envs.backends.copies import Copies
 from crl_envs.backends.generic import GenericCopies
 from crl_envs.classic.specs import SPECS
-from crl_envs.errors import resolve
+from crl_envs.errors import ScenarioError, resolve
 from crl_envs.scenario.model import Task
 from crl_envs.scenario.values import as_choice
 
-TRANSPORTS = ("local",)
+TRANSPORTS = {"local": "crl_envs.backends.routing:Transport", "ray": "crl_envs.ray.transport:RayTransport"}
 
 
 def backend_for(task: Task) -> type[Copies]:
@@ -33,6 +33,7 @@ class Transport:
 
 
 def open_transport(name: str = "local", **options: Any) -> Transport:
-    as_choice(name, TRANSPORTS, "backend")
-    transport: Callable[..., Transport] = Transport
+    transport: Callable[..., Transport] = resolve(TRANSPORTS[as_choice(name, TRANSPORTS, "backend")])
+    if options and transport is Transport:
+        raise ScenarioError(f"the local back end takes no options, got {', '.join(options)}", "backend_options")
     return transport(**options)
