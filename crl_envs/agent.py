@@ -12,6 +12,9 @@ from crl_envs.events import Transition, transitions
 if TYPE_CHECKING:
     from crl_envs.runner.metered_env import MeteredEnv
 
+State = dict[Any, Any]
+"""Nested dicts (with str or int keys), lists and tuples of plain values, NumPy arrays and torch tensors."""
+
 
 class ContinualRLAgent:
     """Either answer `choose_actions` and `receive_transitions`, or override `learn` and `act` to work on batches.
@@ -52,6 +55,7 @@ class ContinualRLAgent:
         """Spend the whole budget of `envs`. By default it does so through the two methods above."""
         for batch in transitions(envs, self.choose_actions):
             self.receive_transitions(batch)
+            envs.checkpoint()
 
     def act(self, observations: Batch, task_id: int) -> Batch:
         """Evaluation actions for a batch of any size; `task_id` is -1 where the track hides it.
@@ -60,6 +64,30 @@ class ContinualRLAgent:
         `learn`, and must not change the agent.
         """
         raise NotImplementedError
+
+    def state_dict(self) -> State | None:
+        """All that the agent needs to carry on exactly, including what the events have told it.
+
+        With None, an interrupted lifetime starts again. The runner adds the global generators and those of the two
+        spaces. It writes the state out at once, so arrays need not be copied. The call must not change the agent.
+        """
+        return None
+
+    def load_state_dict(self, state: State) -> None:
+        """Take over a `state_dict`. It is called on a new agent that was built with the same arguments."""
+        raise AgentError(f"{type(self).__name__} defines state_dict, so it must define load_state_dict too")
+
+    def trained_state(self) -> State | None:
+        """What a finished lifetime keeps. Override it to leave out what only learning needs, such as replay."""
+        return self.state_dict()
+
+    def load_trained_state(self, state: State) -> None:
+        """Take over a `trained_state`, ready for evaluation."""
+        self.load_state_dict(state)
+
+    def describe(self) -> dict[str, Any]:
+        """Plain values for the lifetime's summary, such as the full settings and the memory in bytes."""
+        return {}
 
     def block_start(self, is_learning_allowed: bool) -> None: ...
 

@@ -39,6 +39,7 @@ class MeteredEnv(VectorEnv[Any, Any, Any]):
         """The whole budget, if it is in episodes."""
         self._position, self._steps_before, self._episodes_before = 0, 0, 0
         self._table: InfoTable | None = None
+        self.resumed = False
         meter.begin(visits[0])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -98,6 +99,9 @@ class MeteredEnv(VectorEnv[Any, Any, Any]):
             meter.begin(self._visits[self._position])
             return tick._replace(observations=meter.observations)
         return tick
+
+    def checkpoint(self) -> None:
+        """Mark a point between updates where the agent's `state_dict` is complete. It saves only if a save is due."""
 
     def _info(self) -> InfoTable:
         if self._table is None:
