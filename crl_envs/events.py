@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from crl_envs.batches import blank, row, rows, stack_actions
 from crl_envs.errors import AgentError
@@ -10,7 +10,11 @@ from crl_envs.errors import AgentError
 if TYPE_CHECKING:
     from crl_envs.runner.metered_env import MeteredEnv
 
-ActionFn = Callable[[list[Any]], list[Any]]
+Observation: TypeAlias = Any
+Action: TypeAlias = Any
+Reward: TypeAlias = float
+Done: TypeAlias = bool
+ActionFn = Callable[[list[Observation | None]], list[Action | None]]
 
 
 class Transition(NamedTuple):

@@ -1,7 +1,12 @@
 """Avalanche RL's view of an experience."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+
+from crl_envs.errors import resolve
 
 if TYPE_CHECKING:
     from crl_envs.scenario.model import Experience, Scenario
@@ -20,3 +25,22 @@ class RLExperience:
     def task_label(self) -> int:
         """The task's id, which is what Avalanche calls a label."""
         return self.scenario.task_ids[self.experience.task]
+
+    @property
+    def task_labels(self) -> list[int]:
+        return [self.task_label]
+
+    @property
+    def n_envs(self) -> int:
+        return self.scenario.num_envs or 1
+
+    @cached_property
+    def environment(self) -> gym.Env[Any, Any]:
+        """One copy of the task to look at or to play by hand. The runner never uses it, and nothing is recorded."""
+        task_env = resolve("crl_envs.stream.task_env:TaskEnv")
+        env: gym.Env[Any, Any] = task_env(self.experience.task, self.scenario, not self.is_learning_allowed)
+        return env
+
+    @property
+    def env(self) -> gym.Env[Any, Any]:
+        return self.environment

@@ -1,0 +1,118 @@
+"""The base classes of a curriculum, and what can be asked of one."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import yaml
+
+from crl_envs.curriculum.blocks import Block, EvalBlock, LearnBlock
+from crl_envs.curriculum.conversion import scenario_from
+from crl_envs.curriculum.variant import ValidationError, validating
+from crl_envs.scenario.model import Scenario
+from crl_envs.scenario.values import as_seed
+
+
+def _read_config(path: str) -> Any:
+    """With PyYAML's rules, as tella reads it, since the users' own code interprets the values."""
+    try:
+        config = yaml.safe_load(Path(path).read_bytes())
+    except OSError as error:
+        raise ValidationError(f"cannot be read: {error.strerror}", source=str(path)) from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValidationError(f"not valid YAML: {' '.join(str(error).split())}", source=str(path)) from None
+    return {} if config is None else config
+
+
+class AbstractCurriculum(ABC):
+    """A sequence of blocks. Draw seeds and orders from `self.rng`; `self.config` holds the YAML file's data."""
+
+    def __init__(self, rng_seed: int, config_file: str | None = None) -> None:
+        with validating():
+            self.rng_seed = as_seed(rng_seed, "rng_seed")
+        self.rng = np.random.default_rng(self.rng_seed)
+        self.config_file = config_file
+        self.config = {} if config_file is None else _read_config(config_file)
+
+    def copy(self) -> Self:
+        """A new instance from the same arguments. A subclass that takes others overrides this."""
+        return type(self)(self.rng_seed, self.config_file)
+
+    @abstractmethod
+    def learn_blocks_and_eval_blocks(self) -> Iterable[Block]: ...
+
+    def validate(self) -> None:  # noqa: B027
+        """Override this to raise a ValidationError, such as for a bad config."""
+
+    def to_scenario(self) -> Scenario:
+        """The checked scenario, with every variant's seed. `self.rng` is left as it was, so each call gives the same."""
+        with _rng_preserved(self):
+            self.validate()
+        with _rng_preserved(self):
+            return scenario_from(type(self).__name__, self.learn_blocks_and_eval_blocks())
+
+
+class InterleavedEvalCurriculum(AbstractCurriculum):
+    """Evaluates before the first learning block and after each. `eval_rng_seed` keeps the evaluations alike."""
+
+    def __init__(self, rng_seed: int, config_file: str | None = None) -> None:
+        super().__init__(rng_seed, config_file)
+        self.eval_rng_seed = int(self.rng.bit_generator.random_raw())
+
+    @abstractmethod
+    def learn_blocks(self) -> Iterable[LearnBlock]: ...
+
+    @abstractmethod
+    def eval_block(self) -> EvalBlock: ...
+
+    def learn_blocks_and_eval_blocks(self) -> Iterable[Block]:
+        yield self.eval_block()
+        for block in self.learn_blocks():
+            yield block
+            yield self.eval_block()
+
+
+CurriculumFactory = Callable[[int, str | None], AbstractCurriculum]
+"""A subclass of AbstractCurriculum, or a function of a seed and a config file."""
+
+
+@contextmanager
+def _rng_preserved(curriculum: AbstractCurriculum) -> Iterator[None]:
+    if not hasattr(curriculum, "rng"):
+        raise ValidationError(f"{type(curriculum).__name__}.__init__ must call super().__init__(rng_seed, config_file)")
+    original = curriculum.rng
+    curriculum.rng = copy.deepcopy(original)
+    try:
+        yield
+    finally:
+        curriculum.rng = original
+
+
+def validate_curriculum(curriculum: AbstractCurriculum) -> None:
+    """Raise a ValidationError for an empty or mixed block, bad parameters, or spaces that the tasks cannot share."""
+    curriculum.to_scenario()
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def summarize_curriculum(curriculum: AbstractCurriculum) -> str:
+    """An outline of the blocks, tasks and variants, in tella's layout."""
+    with _rng_preserved(curriculum):
+        blocks = list(curriculum.learn_blocks_and_eval_blocks())
+    lines = [f"This curriculum has {_counted(len(blocks), 'block')}"]
+    for block_number, block in enumerate(blocks, 1):
+        tasks, kind = list(block.task_blocks()), "learning" if block.is_learning_allowed else "evaluation"
+        lines.append(f"\n\tBlock {block_number}, {kind}: {_counted(len(tasks), 'task')}")
+        for task_number, task in enumerate(tasks, 1):
+            variants = list(task.task_variants())
+            lines.append(f"\t\tTask {task_number}, {task.task_label}: {_counted(len(variants), 'variant')}")
+            for number, item in enumerate(variants, 1):
+                budget = _counted(item.num_steps or item.num_episodes or 0, "step" if item.num_steps else "episode")
+                lines.append(f"\t\t\tTask variant {number}, {item.task_label} - {item.variant_label}: {budget}.")
+    return "\n".join(lines)

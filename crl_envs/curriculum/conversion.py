@@ -1,0 +1,88 @@
+"""Check tella's blocks and state them as a scenario."""
+
+import warnings
+from collections.abc import Hashable, Iterable
+from itertools import pairwise
+
+from crl_envs.curriculum.blocks import Block, TaskBlock
+from crl_envs.curriculum.variant import TaskVariant, ValidationError, validating
+from crl_envs.scenario import model
+from crl_envs.scenario.model import MAX_EXPERIENCES, Experience, Scenario, Task
+from crl_envs.stream.layout import layout_of
+
+
+def _expect(item: object, kind: type, place: str) -> None:
+    if not isinstance(item, kind):
+        raise ValidationError(f"expected a {kind.__name__}, got {item!r:.80}", place)
+
+
+class _Converter:
+    def __init__(self) -> None:
+        self._tasks: dict[Hashable, Task] = {}
+        self.doubts: dict[str, str] = {}
+        """The first warning of each kind."""
+
+    def _task_block(self, task_block: TaskBlock, place: str) -> list[Experience]:
+        _expect(task_block, TaskBlock, f"Block {place}")
+        experiences = []
+        for index, variant in enumerate(task_block.task_variants()):
+            with validating(source=f"Invalid task variant at block {place}, task variant #{index}"):
+                _expect(variant, TaskVariant, "")
+                known = len(self._tasks)
+                experiences.append(variant.to_experience(self._tasks))
+                if len(self._tasks) > known:
+                    variant.validate()
+        labels = list(dict.fromkeys(item.task.label for item in experiences))
+        if not labels:
+            raise ValidationError(f"Block {place} is empty.")
+        if len(labels) > 1:
+            raise ValidationError(f"Block {place} had more than 1 task label: {labels}")
+        if labels[0] != task_block.task_label:
+            doubt = f"the task block {task_block.task_label!r} is announced under its variants' label, {labels[0]!r}"
+            self.doubts.setdefault("label", doubt)
+        for before, after in pairwise(item.task for item in experiences):
+            if before.variant == after.variant:
+                doubt = f"Multiple task variants share the same variant label {after.variant!r} in {after.label!r}"
+                self.doubts.setdefault("variant", doubt)
+        return experiences
+
+    def block(self, block: Block, number: int) -> model.Block:
+        _expect(block, Block, f"Block #{number}")
+        groups = [self._task_block(item, f"#{number}, task block #{i}") for i, item in enumerate(block.task_blocks())]
+        if not groups:
+            raise ValidationError(f"Block #{number} is empty.")
+        for before, after in pairwise(group[0].task.label for group in groups):
+            if before == after:
+                self.doubts.setdefault("merged", f"consecutive task blocks of {after!r} are announced as one")
+        return model.Block("learn" if block.is_learning_allowed else "eval", [e for group in groups for e in group])
+
+
+def _namesakes(scenario: Scenario) -> list[Task]:
+    """Tasks that are only evaluated, but carry the labels of one that is learned."""
+    learned = {item.task for item in scenario.experiences}
+    names = {(task.label, task.variant) for task in learned}
+    return [task for task in scenario.tasks if task not in learned and (task.label, task.variant) in names]
+
+
+def scenario_from(name: str, blocks: Iterable[Block]) -> Scenario:
+    converter, converted, learned = _Converter(), [], 0
+    distinct: dict[model.Block, model.Block] = {}
+    for number, block in enumerate(blocks):
+        item = converter.block(block, number)
+        converted.append(distinct.setdefault(item, item))
+        learned += len(item.experiences) if item.is_learning_allowed else 0
+        if max(learned, number // 3) > MAX_EXPERIENCES:
+            raise ValidationError(f"{name} has more than {MAX_EXPERIENCES:,} task variants; a curriculum must end")
+    if not converted:
+        raise ValidationError("This curriculum is empty.")
+    with validating(source=name):
+        scenario = Scenario(name, converted)
+        layout_of(scenario)
+    for task in _namesakes(scenario)[:1]:
+        converter.doubts["namesake"] = (
+            f"{task.label}/{task.variant} is evaluated with another env or other parameters than it is learned with, "
+            "so the scores count two tasks; give both variants the same class or factory, or different labels"
+        )
+    for doubt in converter.doubts.values():
+        warnings.warn(doubt, stacklevel=3)
+    return scenario

@@ -1,0 +1,33 @@
+"""The scenarios in which a fresh agent learns just one task of a stream."""
+
+from dataclasses import replace
+
+from crl_envs.generators.benchmark import DEFAULT_EVAL_EPISODES
+from crl_envs.loading import ScenarioSource, load_scenario
+from crl_envs.scenario.model import Block, Experience, Scenario, Task
+
+
+def single_task_experts(source: ScenarioSource) -> dict[str, Scenario]:
+    """For each task that is learned, by its name: all its experiences in order, between evaluations of it.
+
+    Where the scenario pads or adds context, the spaces depend on the other tasks, so those are evaluated once at the
+    end. That keeps the spaces, and with them the agent's network, the same size.
+    """
+    scenario = load_scenario(source)
+    evaluations = {task: Experience(task, episodes=DEFAULT_EVAL_EPISODES) for task in scenario.tasks}
+    for block in scenario.distinct_blocks:
+        evaluations |= {item.task: item for item in block.experiences if not block.is_learning_allowed}
+    lessons: dict[Task, list[Experience]] = {}
+    for item in scenario.experiences:
+        lessons.setdefault(item.task, []).append(item)
+    names, experts = dict(zip(scenario.tasks, scenario.task_names, strict=True)), {}
+    for task, experiences in lessons.items():
+        own = Block("eval", [evaluations[task]])
+        blocks = [own, *(block for item in experiences for block in (Block("learn", [item]), own))]
+        if scenario.pad or scenario.observe:
+            blocks[-1] = Block("eval", list(evaluations.values()))
+        expert = replace(scenario, name=f"{scenario.name}/{names[task]}", blocks=blocks, references={}, description="")
+        renamed = zip(expert.task_names, map(names.get, expert.tasks), strict=True)
+        references = {new: scenario.references[old] for new, old in renamed if old and old in scenario.references}
+        experts[names[task]] = replace(expert, references=references)
+    return experts
