@@ -3,22 +3,29 @@
 from collections.abc import Callable
 from typing import Any
 
+from crl_envs.atari.ids import is_atari
 from crl_envs.backends.copies import Copies
 from crl_envs.backends.generic import GenericCopies
 from crl_envs.classic.specs import SPECS
-from crl_envs.errors import ScenarioError, resolve
+from crl_envs.errors import ScenarioError, require, resolve
 from crl_envs.scenario.model import Task
 from crl_envs.scenario.values import as_choice
 
 TRANSPORTS = {"local": "crl_envs.backends.routing:Transport", "ray": "crl_envs.ray.transport:RayTransport"}
 
 
-def backend_for(task: Task) -> type[Copies]:
-    backend: type[Copies] = GenericCopies
+def _backend_name(task: Task) -> str | None:
     if isinstance(task.env, str) and task.env in SPECS:
-        backend = resolve(
-            "crl_envs.classic.wrapped:WrappedCopies" if task.wrappers else "crl_envs.classic.copies:ClassicCopies"
-        )
+        return "classic.wrapped:WrappedCopies" if task.wrappers else "classic.copies:ClassicCopies"
+    if is_atari(task.env):
+        require("ale_py", "atari")
+        return "atari.wrapped:WrappedAtariCopies" if task.wrappers else "atari.copies:AtariCopies"
+    return None
+
+
+def backend_for(task: Task) -> type[Copies]:
+    name = _backend_name(task)
+    backend: type[Copies] = resolve(f"crl_envs.{name}") if name else GenericCopies
     return backend
 
 

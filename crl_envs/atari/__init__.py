@@ -1,0 +1,1 @@
+"""Atari games on ALE, with one action space and key remapping by name."""

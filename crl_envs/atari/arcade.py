@@ -1,0 +1,141 @@
+"""Many games at once, spread over this process and helper processes.
+
+ALE's Python interface holds the interpreter lock, so threads would not help. Its native vector env has threads of its
+own, but no modes, no way to leave a copy out of a step, and reloads the ROM at each seeded reset.
+
+Run as a module, this file is a helper: it answers pickled orders from its standard input until that closes.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from crl_envs.atari.game import Game
+from crl_envs.atari.settings import Settings
+from crl_envs.errors import TaskError
+from crl_envs.scenario.values import as_count
+
+PROCESSES_VARIABLE = "CRL_ATARI_PROCESSES"
+_FEWEST_COPIES_FOR_HELPERS = 4
+_MOST_PROCESSES = 16
+
+Order = tuple[int, str, tuple[Any, ...]]
+"""A copy's number, a method of `Game`, and its arguments."""
+
+
+def process_count(num_envs: int) -> int:
+    """How many processes play `num_envs` copies, counting this one."""
+    if asked := os.environ.get(PROCESSES_VARIABLE):
+        return min(as_count(asked, PROCESSES_VARIABLE), num_envs)
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    return min(cores, num_envs, _MOST_PROCESSES) if num_envs >= _FEWEST_COPIES_FOR_HELPERS else 1
+
+
+def _carry_out(games: dict[int, Game], orders: Iterable[Order]) -> list[Any]:
+    results = []
+    for index, method, arguments in orders:
+        if index not in games:  # A copy's first order is `load`.
+            games[index] = Game(arguments[0])
+        results.append(getattr(games[index], method)(*arguments))
+    return results
+
+
+class _Helper:
+    """A plain subprocess: unlike `multiprocessing`, it does not run the user's script again, and daemons may have it."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is for the main process to handle.
+        )
+        assert self._process.stdin and self._process.stdout
+        self._orders, self._answers = self._process.stdin, self._process.stdout
+
+    def send(self, orders: list[Order]) -> None:
+        with suppress(OSError):  # `receive` reports it.
+            pickle.dump(orders, self._orders, pickle.HIGHEST_PROTOCOL)
+            self._orders.flush()
+
+    def receive(self) -> list[Any]:
+        try:
+            results: list[Any] = pickle.load(self._answers)
+        except (EOFError, pickle.UnpicklingError):
+            raise TaskError(
+                f"an Atari helper process ended with status {self._process.wait()}; "
+                f"set {PROCESSES_VARIABLE}=1 to play without helpers"
+            ) from None
+        return results
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._answers.close()
+        with suppress(OSError):
+            self._orders.close()
+
+
+class Arcade:
+    """Copy `i` lives in process `i % processes`, which keeps the work even when only the first copies play."""
+
+    def __init__(self, num_envs: int) -> None:
+        self._num_envs, self._processes = num_envs, process_count(num_envs)
+        self._games: dict[int, Game] = {}
+        self._helpers = [_Helper() for _ in range(self._processes - 1)]
+        self._loads: list[list[Order]] = [[] for _ in range(self._processes)]
+        self.closed = False
+
+    def load(self, settings: Settings, in_place: bool) -> None:
+        """Sent with each process's next orders, so that helpers start up while this process loads its ROMs."""
+        for index in range(self._num_envs):
+            self._loads[index % self._processes].append((index, "load", (settings, in_place)))
+
+    def run(self, orders: Iterable[Order]) -> list[tuple[int, Any]]:
+        """Each order's copy and result. Any error closes the arcade: a late answer must not pass for the next one."""
+        shares: list[list[Order]] = [[] for _ in range(self._processes)]
+        for order in orders:
+            shares[order[0] % self._processes].append(order)
+        try:
+            for number, helper in enumerate(self._helpers, 1):
+                if shares[number]:
+                    helper.send(self._loads[number] + shares[number])
+            done: list[tuple[int, Any]] = []
+            for number, (loads, share) in enumerate(zip(self._loads, shares, strict=True)):
+                if share:
+                    results = self._helpers[number - 1].receive() if number else _carry_out(self._games, loads + share)
+                    done += zip([order[0] for order in share], results[len(loads) :], strict=True)
+                    loads.clear()
+        except BaseException:
+            self.close()
+            raise
+        return done
+
+    def close(self) -> None:
+        self.closed = True
+        while self._helpers:
+            self._helpers.pop().close()
+        while self._games:
+            self._games.popitem()[1].close()
+
+
+def _serve() -> None:
+    games: dict[int, Game] = {}
+    # Whatever a library prints goes to standard error, clear of the answers.
+    with suppress(EOFError, BrokenPipeError), open(os.dup(1), "wb") as answers:
+        os.dup2(2, 1)
+        while True:
+            pickle.dump(_carry_out(games, pickle.load(sys.stdin.buffer)), answers, pickle.HIGHEST_PROTOCOL)
+            answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()

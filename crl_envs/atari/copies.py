@@ -1,0 +1,138 @@
+"""Copies of an Atari task: key maps, frame stacks and learning aids around an arcade of games."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from crl_envs.atari.aids import Aids
+from crl_envs.atari.arcade import Arcade, Order
+from crl_envs.atari.game import Tape
+from crl_envs.atari.keys import KEYS
+from crl_envs.atari.settings import defaults_of, settings_of
+from crl_envs.backends.copies import Copies, Scoring, Seeds, Stepped, TaskSpaces
+from crl_envs.batches import Batch, Mask, check_actions
+from crl_envs.errors import RecordError, ScenarioError
+from crl_envs.scenario.model import Task
+
+
+class AtariCopies(Copies):
+    lost: Mask
+    """The copies that lost a life in the last step, and play on."""
+
+    def __init__(self, num_envs: int, *, evaluation: bool = False, render: bool = False) -> None:
+        super().__init__(num_envs, evaluation=evaluation, render=render)
+        self._arcade: Arcade | None = None
+        self._nobody = np.zeros(num_envs, bool)
+
+    @classmethod
+    def describe(cls, task: Task) -> TaskSpaces:
+        return settings_of(task).spaces()
+
+    @classmethod
+    def defaults(cls, task: Task) -> Mapping[str, Any]:
+        return defaults_of(task)
+
+    @classmethod
+    def joins(cls, before: Task, after: Task) -> bool:
+        return settings_of(before).joins(settings_of(after))
+
+    def load(self, task: Task, in_place: bool = False) -> None:
+        settings = self._settings = settings_of(task)
+        self.spaces = settings.spaces()
+        self._keys = np.array([KEYS.index(key) for key in settings.played])
+        if not in_place:
+            self._aids, self.scoring = Aids(self.num_envs, settings, self.evaluation), None
+            self._stacks = np.zeros((self.num_envs, settings.frame_stack or 1, *settings.frame_shape), np.uint8)
+        if self._arcade:
+            self._arcade.load(settings, in_place)
+
+    def _opened(self) -> Arcade:
+        if self._arcade is None or self._arcade.closed:
+            self._arcade, self._aids = Arcade(self.num_envs), Aids(self.num_envs, self._settings, self.evaluation)
+            self._arcade.load(self._settings, in_place=False)
+        return self._arcade
+
+    def _running(self) -> Arcade:
+        if self._arcade is None or self._arcade.closed:
+            raise gym.error.ResetNeeded("the Atari games were closed or interrupted; call reset()")
+        return self._arcade
+
+    def _observations(self) -> Batch:
+        stacks = self._stacks.reshape(self.num_envs, *self._settings.shape)
+        return stacks / np.float32(255) if self._settings.normalize_observations else stacks.copy()
+
+    def _starts(self, mask: Mask | None, seeds: Seeds | None) -> list[Order]:
+        indices = self._aids.new_games(mask, seeds).nonzero()[0].tolist()
+        return [(index, "start", (None if seeds is None else seeds[index],)) for index in indices]
+
+    def reset(
+        self, mask: Mask | None = None, seeds: Seeds | None = None, options: dict[str, Any] | None = None
+    ) -> Batch:
+        if options:
+            raise ScenarioError(f"an Atari task takes no reset options, got {list(options)}", "options")
+        arcade = self._opened()
+        for index, frame in arcade.run(self._starts(mask, seeds)):
+            self._stacks[index] = frame
+        return self._observations()
+
+    def _advance(self, actions: Batch, skip: Mask, restarting: bool) -> Stepped:
+        count, stacks, arcade = self.num_envs, self._stacks, self._running()
+        keys, stepped = self._keys[check_actions(self.spaces.action, actions, count)].tolist(), ~skip
+        orders: list[Order] = [(index, "step", (keys[index],)) for index in stepped.nonzero()[0].tolist()]
+        if restarting:
+            orders += self._starts(skip, None)
+        rewards, terminated, truncated, lost = np.zeros(count), *(np.zeros(count, bool) for _ in range(3))
+        for index, result in arcade.run(orders):
+            if skip[index]:
+                stacks[index] = result
+            else:
+                stacks[index, :-1] = stacks[index, 1:]
+                stacks[index, -1], rewards[index], terminated[index], truncated[index], lost[index] = result
+        self.lost = lost
+        if self._aids.active:
+            self.scoring = Scoring(rewards, terminated | truncated)
+            rewards, terminated = self._aids.shown(rewards, terminated, lost, stepped)
+        return self._observations(), rewards, terminated, truncated
+
+    def step(self, actions: Batch, skip: Mask | None = None) -> Stepped:
+        return self._advance(actions, self._nobody if skip is None else skip, restarting=False)
+
+    def step_or_reset(self, actions: Batch, restart: Mask) -> Stepped:
+        return self._advance(actions, restart, restarting=bool(restart.any()))
+
+    def snapshot(self) -> dict[str, NDArray[Any]]:
+        """Each game as its tape, which `restore` plays again."""
+        arrays: dict[str, NDArray[Any]] = {"stacks": self._stacks.copy(), "paused": self._aids.paused.copy()}
+        for index, tape in self._running().run((index, "tape", ()) for index in range(self.num_envs)):
+            if tape:
+                arrays[f"console{index}"] = np.array(bytearray(tape.console))
+                arrays[f"seed{index}"] = np.array([tape.seed], np.int64)
+                arrays[f"keys{index}"] = np.array(bytearray(tape.keys))
+        return arrays
+
+    def restore(self, snapshot: Mapping[str, NDArray[Any]]) -> None:
+        tapes = {
+            i: Tape(snapshot[f"console{i}"].tobytes(), snapshot[f"seed{i}"].item(), snapshot[f"keys{i}"].tobytes())
+            for i in range(self.num_envs)
+            if f"seed{i}" in snapshot
+        }
+        for index, frame in self._opened().run((index, "replay", (tape,)) for index, tape in tapes.items()):
+            if not np.array_equal(frame, snapshot["stacks"][index, -1]):
+                raise RecordError("a saved Atari game does not replay to its saved screen; has ale-py been changed?")
+        self._stacks, self._aids.paused = snapshot["stacks"].copy(), snapshot["paused"].copy()
+
+    def render(self, index: int) -> NDArray[np.uint8]:
+        return np.asarray(self._opened().run([(index, "picture", ())])[0][1])
+
+    def close(self) -> None:
+        if self._arcade:
+            self._arcade.close()
+        self._arcade = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._arcade:
+            raise TypeError("a stream cannot be copied once it has played Atari: emulators cannot be copied")
+        return self.__dict__

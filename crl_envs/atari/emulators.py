@@ -1,0 +1,68 @@
+"""Emulators with a ROM loaded. Loading costs as much as a thousand frames, so idle ones are kept for the process."""
+
+from collections import defaultdict
+from functools import cache
+from typing import NamedTuple
+
+from ale_py import ALEInterface, LoggerMode, roms
+
+
+class Emulator:
+    def __init__(self, rom: str) -> None:
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self.rom, self.ale = rom, ALEInterface()
+        # ALE's generator can only be seeded by loading the ROM again, so sticky actions are drawn outside it.
+        self.ale.setFloat("repeat_action_probability", 0.0)
+        self.ale.setInt("random_seed", 0)
+        self.ale.loadROM(str(roms.get_rom_path(rom)))
+        self._loaded = self.ale.cloneState(include_rng=True)
+
+    def power_on(self, mode: int | None, difficulty: int | None, chance: float) -> None:
+        """Return to the state that loading the ROM leaves. `chance`, from 0 to 1, stands in for ALE's seed."""
+        ale = self.ale
+        ale.restoreState(self._loaded)
+        if self.rom == "adventure" and mode:
+            # The one game whose set-up draws on ALE's generator, to pick one of 256 layouts. Each frame advances it.
+            before = ale.cloneState()
+            for _ in range(int(chance * 256)):
+                ale.act(0)
+            ale.restoreState(before)
+        if mode is not None:
+            ale.setMode(mode)
+        if difficulty is not None:
+            ale.setDifficulty(difficulty)
+
+
+_IDLE: defaultdict[str, list[Emulator]] = defaultdict(list)
+
+
+def borrow(rom: str) -> Emulator:
+    try:
+        return _IDLE[rom].pop()
+    except IndexError:
+        return Emulator(rom)
+
+
+def give_back(emulator: Emulator) -> None:
+    _IDLE[emulator.rom].append(emulator)
+
+
+class Facts(NamedTuple):
+    modes: tuple[int, ...]
+    difficulties: tuple[int, ...]
+    legal_keys: tuple[str, ...]
+    minimal_keys: tuple[str, ...]
+
+
+@cache
+def facts(rom: str) -> Facts:
+    emulator = borrow(rom)
+    ale = emulator.ale
+    found = Facts(
+        tuple(ale.getAvailableModes()),
+        tuple(ale.getAvailableDifficulties()),
+        tuple(action.name for action in ale.getLegalActionSet()),
+        tuple(action.name for action in ale.getMinimalActionSet()),
+    )
+    give_back(emulator)
+    return found

@@ -1,0 +1,43 @@
+"""The Gymnasium ids that the Atari back end plays."""
+
+import re
+from typing import NamedTuple
+
+import gymnasium as gym
+
+from crl_envs.errors import ScenarioError, require, unknown
+
+_ID = re.compile(r"(?:ale_py:)?(ALE/.*|\w+NoFrameskip-v\d+)")
+
+
+class Registered(NamedTuple):
+    rom: str
+    repeat_action_probability: float
+
+
+def is_atari(env: object) -> bool:
+    return isinstance(env, str) and _ID.fullmatch(env) is not None
+
+
+def _known_ids() -> list[str]:
+    require("ale_py", "atari")
+    return [env_id for env_id in gym.registry if is_atari(env_id)]
+
+
+def bundled_games() -> list[str]:
+    """The v5 id of every single-player game that comes with ale-py."""
+    return sorted(env_id for env_id in _known_ids() if env_id.startswith("ALE/"))
+
+
+def registered(env_id: str) -> Registered:
+    require("ale_py", "atari")
+    name = env_id.removeprefix("ale_py:")
+    if name not in gym.registry:
+        raise ScenarioError(unknown("Atari id", name, _known_ids()), "env")
+    kwargs = gym.registry[name].kwargs
+    return Registered(kwargs["game"], kwargs["repeat_action_probability"])
+
+
+def game_name(env_id: str) -> str:
+    """`Pong` for `ALE/Pong-v5` and for `PongNoFrameskip-v4`."""
+    return re.sub(r"^(ale_py:)?(ALE/)?|(NoFrameskip)?-v\d+$", "", env_id)

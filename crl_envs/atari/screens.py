@@ -1,0 +1,83 @@
+"""Turn an emulator's screens into one frame of an observation."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from ale_py import ALEInterface
+from numba import njit
+from numpy.typing import NDArray
+
+from crl_envs.atari.settings import Settings
+
+Frame = NDArray[np.uint8]
+Array = NDArray[Any]
+
+
+@cache
+def _overlaps(source: int, target: int) -> tuple[Array, Array]:
+    """For each target pixel, its first source pixel and the shares, out of `source`, of that one and those after."""
+    edges, pixels = np.arange(target + 1)[:, None] * source, np.arange(source) * target
+    shares = np.maximum(np.minimum(edges[1:], pixels + target) - np.maximum(edges[:-1], pixels), 0)
+    width = np.count_nonzero(shares, axis=1).max()
+    firsts = np.minimum((shares > 0).argmax(axis=1), source - width)
+    return firsts, np.take_along_axis(shares, firsts[:, None] + np.arange(width), axis=1).astype(np.uint16)
+
+
+@njit(cache=True, error_model="numpy")
+def _shrink(a: Array, b: Array, tops: Array, heights: Array, lefts: Array, widths: Array, out: Array) -> None:
+    """The brighter of two screens, averaged by area. The sums are whole numbers, so every CPU gives the same pixels."""
+    size, (height, width) = len(out), a.shape
+    line, columns, sums = np.empty(width, np.uint16), np.empty((width, size), np.uint16), np.empty(size, np.int32)
+    for i in range(size):
+        line[:] = 0
+        for k in range(heights.shape[1]):
+            first, second, share = a[tops[i] + k], b[tops[i] + k], heights[i, k]
+            for x in range(width):
+                line[x] += share * max(first[x], second[x])
+        for x in range(width):
+            columns[x, i] = line[x]
+    area = height * width
+    for j in range(size):
+        sums[:] = area // 2
+        for k in range(widths.shape[1]):
+            column, share = columns[lefts[j] + k], widths[j, k]
+            for i in range(size):
+                sums[i] += share * column[i]
+        for i in range(size):
+            sums[i] = np.int32(sums[i] / area)
+        for i in range(size):
+            out[i, j] = sums[i]
+
+
+class Screens:
+    def __init__(self, ale: ALEInterface, settings: Settings) -> None:
+        self._shape, self._size = settings.frame_shape, settings.screen_size
+        height, width = ale.getScreenDims()
+        if settings.obs_type == "ram":
+            self._read: Any = ale.getRAM
+            self._size, raw = None, self._shape
+        else:
+            self._read = ale.getScreenRGB if settings.obs_type == "rgb" else ale.getScreenGrayscale
+            raw = (height, width, *self._shape[2:])
+        self.pools = settings.max_pool and settings.obs_type != "ram"
+        self._earlier, self._latest = np.zeros((2, *raw), np.uint8)
+        if self._size:
+            self._weights = (*_overlaps(height, self._size), *_overlaps(width, self._size))
+
+    def keep(self) -> None:
+        """Remember the current screen, to pool it with the next."""
+        self._read(self._earlier)
+
+    def frame(self, pooled: bool) -> Frame:
+        latest, out = self._latest, np.zeros(self._shape, np.uint8)
+        self._read(latest)
+        earlier = self._earlier if pooled else latest
+        if not self._size:
+            np.maximum(earlier, latest, out=out[: len(latest)])
+        elif latest.ndim == 2:
+            _shrink(earlier, latest, *self._weights, out)
+        else:
+            for colour in range(3):
+                _shrink(earlier[..., colour], latest[..., colour], *self._weights, out[..., colour])
+        return out
