@@ -49,7 +49,7 @@ class AbstractCurriculum(ABC):
         """Override this to raise a ValidationError, such as for a bad config."""
 
     def to_scenario(self) -> Scenario:
-        """The checked scenario, with every variant's seed. `self.rng` is left as it was, so each call gives the same."""
+        """The checked scenario, with every variant's seed. `self.rng` is left as it was, so calls agree."""
         with _rng_preserved(self):
             self.validate()
         with _rng_preserved(self):

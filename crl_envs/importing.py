@@ -1,0 +1,18 @@
+"""Import what a user names as `module:Name`."""
+
+import os
+import pkgutil
+import sys
+from typing import Any
+
+from crl_envs.errors import CrlError
+
+
+def users_object(name: str, kind: str, error_type: type[CrlError]) -> Any:
+    # `python -m` and scripts find modules beside them; the `crl` command should too.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(name)
+    except (ModuleNotFoundError, AttributeError, ValueError) as error:
+        raise error_type(f"cannot import the {kind} {name!r}: {error}") from None
