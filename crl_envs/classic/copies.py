@@ -12,7 +12,7 @@ from crl_envs.classic import kernels
 from crl_envs.classic.drawing import draw
 from crl_envs.classic.kernels import LANES, RESET_MASKED, STEP_ALL, STEP_OR_RESET, STEP_UNMASKED, advance, advance_one
 from crl_envs.classic.setup import out_of_range, setup_of
-from crl_envs.classic.specs import PENDULUM, SPECS
+from crl_envs.classic.specs import PENDULUM, SPECS, Spec
 from crl_envs.errors import ActionError, ScenarioError, TaskError, unknown
 from crl_envs.scenario.model import Task
 from crl_envs.scenario.values import as_fields, as_number
@@ -31,6 +31,10 @@ class ClassicCopies(Copies):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_columns": {}}  # A copied view would no longer look at the groups.
+
+    @property
+    def _spec(self) -> Spec:
+        return SPECS[self._task.env_name]
 
     @classmethod
     def describe(cls, task: Task) -> TaskSpaces:
@@ -52,7 +56,7 @@ class ClassicCopies(Copies):
 
     def load(self, task: Task, in_place: bool = False) -> None:
         setup, groups = setup_of(task), self._groups
-        self._task, self._spec, self.spaces = task, setup.spec, setup.spaces
+        self._task, self.spaces = task, setup.spaces
         self._width, self._discrete = len(setup.sensors), bool(setup.spec.controls)
         self._action_shape = (self.num_envs,) if self._discrete else (self.num_envs, 1)
         self._action_kinds = "iub" if self._discrete else "fiub"
@@ -68,13 +72,14 @@ class ClassicCopies(Copies):
         """Bound the first state, by the reset options of Gymnasium's env where they are given."""
         start = np.zeros((4, 2))
         start[: len(self._spec.start)] = self._spec.start
+        drawn = start[:, 0] < start[:, 1]
         names = ("x_init", "y_init") if self._spec.kind == PENDULUM else ("low", "high")
         for name, value in as_fields(options, names, place="options").items():
             number = as_number(value, f"options.{name}")
             if self._spec.kind == PENDULUM:
                 start[names.index(name)] = -number, number
             else:
-                start[start[:, 0] < start[:, 1], names.index(name)] = number
+                start[drawn, names.index(name)] = number
         self._groups["start"] = start
 
     def _by_copy(self, lanes: NDArray[Any]) -> NDArray[Any]:

@@ -44,13 +44,16 @@ Group: TypeAlias = Any
 Array: TypeAlias = Any
 
 
+# Nothing here allocates, so reference counting is off. There is no fast-math: rounding is the same on every CPU.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+
+
 def _compiled(function: _F) -> _F:
-    # Nothing here allocates, so reference counting is off. There is no fast-math: rounding is the same on every CPU.
-    return cast(_F, njit(cache=True, error_model="numpy", _nrt=False)(function))
+    return cast(_F, njit(cache=True, **_OPTIONS)(function))
 
 
 def _inlined(function: _F) -> _F:
-    return cast(_F, njit(error_model="numpy", _nrt=False, forceinline=True, no_cpython_wrapper=True)(function))
+    return cast(_F, njit(forceinline=True, **_OPTIONS | {"no_cpython_wrapper": True})(function))
 
 
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(8, 0, -1))

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
+from crl_envs.classic.specs import SPECS
 from crl_envs.errors import ScenarioError, located, resolve
 from crl_envs.scenario.frozen import FrozenDict, thaw
-from crl_envs.scenario.schedules import Schedule, schedule_from
+from crl_envs.scenario.schedules import Function, Schedule, schedule_from
 from crl_envs.scenario.values import as_choice, as_count, as_fields, as_flag, as_number, as_seed, as_text
 from crl_envs.scenario.views import RLExperience
 
@@ -33,12 +34,14 @@ class _Value:
         return self
 
 
-def _as_params(params: object, place: str) -> FrozenDict:
+def _as_params(params: object, place: str, numeric: bool) -> FrozenDict:
     values = as_fields({} if params is None else params, place=place)
     for name, value in values.items():
         if isinstance(value, Mapping) and "schedule" in value:
             with located(f"{place}.{name}"):
                 values[name] = schedule_from(value)
+        elif callable(value) and numeric:
+            values[name] = Function(value)
     return FrozenDict(values)
 
 
@@ -76,7 +79,8 @@ class Task(_Value):
     def __post_init__(self) -> None:
         if not callable(self.env):
             self._read("env", as_text)
-        self._read("params", _as_params)
+        # A classic-control env takes no callables, so there a bare function can only be a schedule.
+        self._read("params", partial(_as_params, numeric=isinstance(self.env, str) and self.env in SPECS))
         if "max_episode_steps" in self.params and isinstance(self.env, str):  # As in `gym.make`.
             if self.max_episode_steps is not None:
                 raise ScenarioError("is given both here and under `params`", "max_episode_steps")

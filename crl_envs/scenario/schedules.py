@@ -158,7 +158,7 @@ class _Bounded(Schedule):
 
 @dataclass(frozen=True)
 class RandomWalk(_Bounded):
-    """Adds Gaussian noise of deviation `sigma` at every step, and reflects at `low` and `high`."""
+    """Adds bell-shaped noise of deviation `sigma` at every step, and reflects at `low` and `high`."""
 
     kind = "random_walk"
     start: float

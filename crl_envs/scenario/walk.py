@@ -1,5 +1,7 @@
 """The path of a seeded random walk, produced in chunks so that memory stays flat."""
 
+import math
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
@@ -9,12 +11,25 @@ _CHUNK = 1 << 14
 
 @njit(cache=True)
 def _accumulate(
-    path: NDArray[np.float64], value: float, mean: float, rate: float, sigma: float, low: float, high: float
+    draws: NDArray[np.uint64],
+    path: NDArray[np.float64],
+    value: float,
+    mean: float,
+    rate: float,
+    sigma: float,
+    low: float,
+    high: float,
 ) -> float:
-    """Turn standard normal draws into the path from `value`, in place, and return the value that follows."""
-    keep, pull = 1.0 - rate, rate * mean
+    """Fill `path` from `value` on, and return the value that follows.
+
+    Each push sums the four 16-bit parts of one raw draw. That is bell-shaped, cheap, and unlike NumPy's normal
+    sampler it is promised to stay the same on every platform and in every release.
+    """
+    keep, scale = 1.0 - rate, sigma * math.sqrt(3) / 65536
     for index in range(path.size):
-        push = pull + sigma * path[index]
+        bits = np.int64(draws[index])
+        total = (bits & 0xFFFF) + (bits >> 16 & 0xFFFF) + (bits >> 32 & 0xFFFF) + (bits >> 48 & 0xFFFF)
+        push = rate * mean + scale * float(total - 2 * 0xFFFF)
         path[index] = value
         value = keep * value + push
         if value < low:
@@ -36,7 +51,7 @@ class Walk:
         self._rewind()
 
     def _rewind(self) -> None:
-        self._rng = np.random.Generator(np.random.SFC64(self._seed))
+        self._rng = np.random.SFC64(self._seed)
         self._next, self._first = self._start, -_CHUNK
 
     def __call__(self, clock: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -47,8 +62,7 @@ class Walk:
         done = 0
         while done < len(steps):
             while steps[done] >= self._first + _CHUNK:
-                self._rng.standard_normal(out=self._path)
-                self._next = _accumulate(self._path, self._next, *self._law)
+                self._next = _accumulate(self._rng.random_raw(_CHUNK), self._path, self._next, *self._law)
                 self._first += _CHUNK
             stop = int(np.searchsorted(steps, self._first + _CHUNK))
             values[done:stop] = self._path[steps[done:stop] - self._first]

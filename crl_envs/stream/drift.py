@@ -7,6 +7,8 @@ import numpy as np
 from crl_envs.scenario.model import Task
 from crl_envs.scenario.schedules import Floats, Function
 
+_HORIZON = 1 << 18
+
 
 class Drift:
     """Works out the values for many ticks at once, on the guess that the clock keeps advancing by `stride`."""
@@ -16,7 +18,8 @@ class Drift:
         self._curves = {name: schedule.curve(budget) for name, schedule in task.schedules.items()}
         # A user's function is asked only about steps that are really taken.
         exact = any(isinstance(schedule, Function) for schedule in task.schedules.values())
-        self._offsets = stride * np.arange(1.0 if exact else min(512, (budget or 512 * stride) // stride + 1))
+        ticks = 1 if exact else min(512, min(budget or _HORIZON, _HORIZON) // stride + 1)
+        self._offsets = stride * np.arange(float(ticks))
         self._ahead: dict[int, dict[str, float]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
