@@ -1,8 +1,10 @@
 """`crl list`."""
 
 import argparse
+import textwrap
 
 from crl_envs.builtin import catalogue
+from crl_envs.curriculum import curriculum_registry
 from crl_envs.registration import PRESETS
 
 
@@ -18,3 +20,5 @@ def execute(arguments: argparse.Namespace) -> None:
     width = max(len(name) for section in sections.values() for name in section)
     for title, section in sections.items():
         print(title, *(f"  {name:{width}}  {text}" for name, text in section.items()), "", sep="\n")
+    print("Curricula, which serve as scenarios too")
+    print(textwrap.fill(", ".join(curriculum_registry), 100, initial_indent="  ", subsequent_indent="  "))

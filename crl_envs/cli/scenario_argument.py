@@ -8,7 +8,7 @@ from crl_envs.scenario.scaling import scaled
 
 
 def add_scenario(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("scenario", metavar="SCENARIO", help="a built-in name, or a YAML or JSON file")
+    parser.add_argument("scenario", metavar="SCENARIO", help="a built-in name, a curriculum, or a YAML or JSON file")
     parser.add_argument("--scale", default=1, metavar="X", help="multiply every budget, such as by 0.01 for a trial")
 
 

@@ -276,6 +276,10 @@ class Scenario(_Value):
         """Avalanche RL's view of `eval_experiences`."""
         return tuple(RLExperience(self, index, item, False) for index, item in enumerate(self.eval_experiences))
 
+    @property
+    def test_stream(self) -> tuple[RLExperience, ...]:
+        return self.eval_stream
+
     @cached_property
     def distinct_blocks(self) -> tuple[Block, ...]:
         """Each block object once, which keeps work linear when one evaluation block follows every task."""

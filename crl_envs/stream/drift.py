@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from crl_envs.scenario.model import Task
+from crl_envs.scenario.model import Experience, Scenario, Task
 from crl_envs.scenario.schedules import Floats, Function
 
 _HORIZON = 1 << 18
+_MOST_POINTS = 100_000
 
 
 class Drift:
@@ -37,3 +38,9 @@ class Drift:
     def over(self, clocks: Floats) -> dict[str, Floats]:
         """The values at each of some ascending step counts."""
         return {name: curve(clocks) for name, curve in self._curves.items()}
+
+
+def held_values(scenario: Scenario, experience: Experience) -> dict[str, Floats]:
+    """The still values of an evaluation's drifting parameters: episode `k` plays entry `k`, counted cyclically."""
+    points, horizon = min(experience.episodes or 1, _MOST_POINTS), scenario.horizons.get(experience.task)
+    return Drift(experience.task, horizon, 1).over(np.floor((np.arange(points) + 0.5) * (horizon or 0) / points))
