@@ -48,7 +48,7 @@ def _carry_out(games: dict[int, Game], orders: Iterable[Order]) -> list[Any]:
 
 
 class _Helper:
-    """A plain subprocess: unlike `multiprocessing`, it does not run the user's script again, and daemons may have it."""
+    """A subprocess: unlike `multiprocessing`, it does not run the user's script again, and a daemon may have one."""
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(

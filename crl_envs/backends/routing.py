@@ -20,6 +20,9 @@ def _backend_name(task: Task) -> str | None:
     if is_atari(task.env):
         require("ale_py", "atari")
         return "atari.wrapped:WrappedAtariCopies" if task.wrappers else "atari.copies:AtariCopies"
+    if isinstance(task.env, str) and task.env.removeprefix("minigrid:").startswith(("MiniGrid-", "BabyAI-")):
+        require("minigrid", "minigrid")
+        return "minigrid.copies:MiniGridCopies"
     return None
 
 

@@ -1,0 +1,47 @@
+"""tella's YAML format for the lengths of MiniGrid learning blocks."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from crl_envs.errors import located
+from crl_envs.minigrid.tasks import TASKS
+from crl_envs.scenario.model import MAX_EXPERIENCES
+from crl_envs.scenario.values import as_choice, as_count, as_fields
+
+_UNITS = ("episodes", "steps")
+_NAMES = (*dict.fromkeys(task.label for task in TASKS.values()), *TASKS)
+
+
+class Length(NamedTuple):
+    amount: int
+    unit: str
+
+
+class Config(NamedTuple):
+    lengths: Mapping[str, Length]
+    """For each of `TASKS`."""
+    rounds: int
+
+
+def _length(entry: object, default: Length) -> Length:
+    if not isinstance(entry, Mapping):
+        return Length(as_count(entry), default.unit)
+    given = {"length": default.amount, "unit": default.unit} | as_fields(entry, ("length", "unit"))
+    return Length(as_count(given["length"], "length"), as_choice(given["unit"], _UNITS, "unit"))
+
+
+def read_config(data: Any, length: int, unit: str, rounds: int) -> Config:
+    """A variant's entry replaces its task's entirely: what it leaves out comes from the defaults."""
+    given = as_fields(data, ("learn", "num learn blocks"))
+    rounds = as_count(given.get("num learn blocks", rounds), "num learn blocks", maximum=MAX_EXPERIENCES // len(TASKS))
+    with located("learn"):
+        learn = as_fields(given.get("learn", {}), ("default length", "default unit", *_NAMES))
+        default = Length(
+            as_count(learn.pop("default length", length), "default length"),
+            as_choice(learn.pop("default unit", unit), _UNITS, "default unit"),
+        )
+        entries = {}
+        for name, entry in learn.items():
+            with located(name):
+                entries[name] = _length(entry, default)
+    return Config({name: entries.get(name, entries.get(task.label, default)) for name, task in TASKS.items()}, rounds)
