@@ -6,7 +6,7 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 
-from crl_envs.metrics.returns import forgetting_by_task, returns_matrix
+from crl_envs.metrics.returns import returns_matrix
 from crl_envs.record.reader import Run, load_run
 
 
@@ -21,10 +21,9 @@ def print_metrics(run: Run) -> None:
         console.print(f"{run.folder} has no finished lifetime with an evaluation")
         return
     returns = np.mean([returns_matrix(item.episodes, len(checkpoints), len(scenario.tasks)) for item in finished], 0)
-    table = Table("task", *map(str, checkpoints["step"]), "forgetting", title="Mean return by learning steps")
-    drops = forgetting_by_task(returns, checkpoints, scenario)
-    for name, values, drop in zip(scenario.task_names, returns.T, drops, strict=True):
-        table.add_row(name, *(f"{value:.1f}" for value in (*values, drop)))
+    table = Table("task", *map(str, checkpoints["step"]), title="Mean return by learning steps")
+    for name, values in zip(scenario.task_names, returns.T, strict=True):
+        table.add_row(name, *(f"{value:.1f}" for value in values))
     console.print(table)
 
 

@@ -1,1 +1,23 @@
 """Scores, as pure functions of the record."""
+
+from crl_envs.metrics.curves import binned_returns, learning_area
+from crl_envs.metrics.intervals import Estimate, iqm_interval, mean_band, mean_interval, probability_of_improvement
+from crl_envs.metrics.results import LifetimeResults, Results
+from crl_envs.metrics.returns import returns_matrix, scale_of
+from crl_envs.metrics.scores import SCORES, lifetime_scores
+
+__all__ = [
+    "SCORES",
+    "Estimate",
+    "LifetimeResults",
+    "Results",
+    "binned_returns",
+    "iqm_interval",
+    "learning_area",
+    "lifetime_scores",
+    "mean_band",
+    "mean_interval",
+    "probability_of_improvement",
+    "returns_matrix",
+    "scale_of",
+]

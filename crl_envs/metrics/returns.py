@@ -1,4 +1,6 @@
-"""The checkpoint-by-task matrix of a lifetime, and the scores that follow from it. Undefined is NaN, never 0."""
+"""Checkpoint-by-task matrices of a lifetime, and the scale on which they are scored. Undefined is NaN, never 0."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,23 +9,89 @@ from crl_envs.record.reader import Table
 from crl_envs.scenario.model import Scenario
 
 Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+
+def grouped_means(groups: Ints, values: Floats, size: int, weights: Floats | None = None) -> Floats:
+    """The mean of `values` in each of `size` groups, and NaN for an empty one."""
+    totals = np.bincount(groups, values if weights is None else values * weights, size)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(totals / np.bincount(groups, weights, size), np.float64)
+
+
+def mean_of_defined(values: Floats, axis: int | None = None) -> Floats:
+    """`np.nanmean`, without its warning where nothing is defined."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nansum(values, axis) / np.sum(~np.isnan(values), axis), np.float64)
+
+
+def cell_means(rows: Table, values: Floats, num_checkpoints: int, num_tasks: int) -> Floats:
+    """The mean by checkpoint and task of one value for each of `rows`. Only finished evaluations count."""
+    kept = (rows["checkpoint"] >= 0) & (rows["checkpoint"] < num_checkpoints) & ~np.isnan(values)
+    cells = rows["checkpoint"][kept] * num_tasks + rows["task"][kept]
+    return grouped_means(cells, values[kept], num_checkpoints * num_tasks).reshape(num_checkpoints, num_tasks)
 
 
 def returns_matrix(episodes: Table, num_checkpoints: int, num_tasks: int) -> Floats:
     """Mean evaluation return by checkpoint and task, without the episodes that a budget cut."""
-    rows = episodes[(episodes["checkpoint"] >= 0) & (episodes["checkpoint"] < num_checkpoints) & (episodes["cut"] == 0)]
-    cells, size = rows["checkpoint"] * num_tasks + rows["task"], num_checkpoints * num_tasks
-    with np.errstate(invalid="ignore"):
-        means = np.bincount(cells, rows["reward"], size) / np.bincount(cells, minlength=size)
-    return means.reshape(num_checkpoints, num_tasks)
+    return cell_means(episodes, np.where(episodes["cut"], np.nan, episodes["reward"]), num_checkpoints, num_tasks)
 
 
-def forgetting_by_task(returns: Floats, checkpoints: Table, scenario: Scenario) -> Floats:
-    """Each task's return just after it was last learned, less its final return."""
-    drops = np.full(len(scenario.tasks), np.nan)
-    last = {scenario.task_ids[item.task]: index for index, item in enumerate(scenario.experiences)}
-    for task, index in last.items():
-        after = np.flatnonzero(checkpoints["experiences"] == index + 1)
-        if len(after):
-            drops[task] = returns[after[0], task] - returns[-1, task]
-    return drops
+def outcome_columns(episodes: Table, outcomes: Table) -> dict[str, Floats]:
+    """Each outcome, such as success, with a value for every episode: NaN for one that did not report it."""
+    outcomes = outcomes[outcomes["row"] < len(episodes)]
+    columns = {}
+    for name in dict.fromkeys(outcomes["name"].tolist()):
+        rows = outcomes[outcomes["name"] == name]
+        columns[name] = np.full(len(episodes), np.nan)
+        columns[name][rows["row"]] = rows["value"]
+    return columns
+
+
+def learned_tasks(scenario: Scenario) -> Ints:
+    """The task of each learning experience."""
+    return np.array([scenario.task_ids[item.task] for item in scenario.experiences], np.int64)
+
+
+def scored_tasks(scenario: Scenario) -> NDArray[np.bool_]:
+    """Marks the tasks behind performance: those both learned and evaluated or, if there are none, all evaluated."""
+    learned, evaluated = np.zeros((2, len(scenario.tasks)), bool)
+    learned[learned_tasks(scenario)] = True
+    for block in scenario.distinct_blocks:
+        if not block.is_learning_allowed:
+            evaluated[[scenario.task_ids[item.task] for item in block.experiences]] = True
+    both: NDArray[np.bool_] = learned & evaluated
+    return both if both.any() else evaluated
+
+
+class Scale(NamedTuple):
+    """Maps each task's random return to 0 and its expert's to 1.
+
+    If any task that is learned or scored is `missing` its reference, all returns stay raw: a mean of raw and
+    normalised numbers would mean nothing.
+    """
+
+    random: Floats
+    span: Floats
+    missing: tuple[str, ...]
+
+    @property
+    def is_normalised(self) -> bool:
+        return not self.missing
+
+    @property
+    def unit(self) -> str:
+        return "raw return" if self.missing else "normalised return"
+
+    def of(self, returns: Floats, tasks: Ints | slice = slice(None)) -> Floats:
+        """Scale `returns`, whose last axis runs over `tasks`."""
+        return (returns - self.random[tasks]) / self.span[tasks]
+
+
+def scale_of(scenario: Scenario) -> Scale:
+    names, references, needed = scenario.task_names, scenario.references, scored_tasks(scenario)
+    needed[learned_tasks(scenario)] = True
+    if missing := tuple(name for name, need in zip(names, needed, strict=True) if need and name not in references):
+        return Scale(np.zeros(len(names)), np.ones(len(names)), missing)
+    random, expert = np.array([references[name][:2] if name in references else (np.nan,) * 2 for name in names]).T
+    return Scale(random, expert - random, ())

@@ -38,18 +38,51 @@ def read_json(path: Path) -> dict[str, Any]:
     return data
 
 
-def read_table(path: Path) -> Table:
-    """A last line without its line end was being written when the run died, and is left out."""
-    columns = layout.COLUMNS[path.name]
-    header, _, body = _read_text(path).partition("\n")
-    body = body[: body.rfind("\n") + 1]
-    if body and header != ",".join(columns):
-        raise RecordError(f"{path} is damaged: expected the columns {','.join(columns)}")
-    dtype = np.dtype([(name, _TYPES.get(name, "i8")) for name in columns])
+def empty_table(name: str, rows: int = 0) -> Table:
+    """Zeros in the columns of the file `name`."""
+    return np.zeros(rows, [(column, _TYPES.get(column, "i8")) for column in layout.COLUMNS[name]])
+
+
+def parse_rows(path: Path, body: str) -> Table:
+    """Whole lines from below the header of `path`."""
+    empty = empty_table(path.name)
     try:
-        return np.loadtxt(io.StringIO(body), dtype, delimiter=",", ndmin=1) if body.strip() else np.empty(0, dtype)
+        return np.loadtxt(io.StringIO(body), empty.dtype, delimiter=",", ndmin=1) if body.strip() else empty
     except ValueError as error:
         raise RecordError(f"{path} is damaged: {error}") from None
+
+
+def read_table(path: Path, closed: bool = False) -> Table:
+    """Unless the file was `closed`, a last line without its line end was still being written, and is left out."""
+    columns = ",".join(layout.COLUMNS[path.name])
+    header, _, body = _read_text(path).partition("\n")
+    body = body if closed else body[: body.rfind("\n") + 1]
+    if (body or closed) and header != columns:
+        raise RecordError(f"{path} is damaged: expected the columns {columns}")
+    return parse_rows(path, body)
+
+
+class Tail:
+    """Follows a table while it is written."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+
+    def read(self, most_bytes: int | None = None) -> Table:
+        """The rows that are new since the last call; with `most_bytes`, only the latest of them."""
+        try:
+            with self._path.open("rb") as file:
+                size = file.seek(0, os.SEEK_END)
+                start = self._offset if self._offset <= size else 0  # A resumed lifetime cuts its tables back.
+                start = max(start, size - (most_bytes or size))
+                file.seek(max(start - 1, 0))
+                data = file.read()
+        except FileNotFoundError:
+            return empty_table(self._path.name)
+        first, last = data.find(b"\n") + 1, data.rfind(b"\n") + 1
+        if last:
+            self._offset = max(start - 1, 0) + last
+        return parse_rows(self._path, data[first:last].decode())
 
 
 @dataclass(frozen=True)
@@ -60,19 +93,19 @@ class LifetimeRecord:
 
     @cached_property
     def episodes(self) -> Table:
-        return read_table(self.folder / layout.EPISODES)
+        return read_table(self.folder / layout.EPISODES, self.is_finished)
 
     @cached_property
     def checkpoints(self) -> Table:
-        return read_table(self.folder / layout.CHECKPOINTS)
+        return read_table(self.folder / layout.CHECKPOINTS, self.is_finished)
 
     @cached_property
     def outcomes(self) -> Table:
-        return read_table(self.folder / layout.OUTCOMES)
+        return read_table(self.folder / layout.OUTCOMES, self.is_finished)
 
     @cached_property
     def scalars(self) -> Table:
-        return read_table(self.folder / layout.SCALARS)
+        return read_table(self.folder / layout.SCALARS, self.is_finished)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -96,6 +129,29 @@ class Run:
     scenario: Scenario
     lifetimes: tuple[LifetimeRecord, ...]
 
+    def tables(self, lifetime: LifetimeRecord) -> tuple[Table, Table, Table, Table]:
+        """Episodes, checkpoints, outcomes and scalars, checked against the scenario."""
+        # Checkpoints first: if the lifetime is still running, each one read then has all of its episodes.
+        checkpoints, episodes = lifetime.checkpoints, lifetime.episodes
+        check_tables(self.scenario, episodes, checkpoints, str(lifetime.folder))
+        return episodes, checkpoints, lifetime.outcomes, lifetime.scalars
+
+
+def check_tables(scenario: Scenario, episodes: Table, checkpoints: Table, source: str) -> None:
+    """Refuse rows that no lifetime of `scenario` can have written, as after sorting in a spreadsheet."""
+    beyond = (episodes["checkpoint"] == layout.LEARNING) & (episodes["experience"] >= len(scenario.experiences))
+    faults = {
+        "names a task that the scenario lacks": (episodes["task"] < 0) | (episodes["task"] >= len(scenario.tasks)),
+        "names an experience that the scenario lacks": beyond | (episodes["experience"] < 0),
+        "has a return that is not finite": ~np.isfinite(episodes["reward"]),
+        "is out of order": np.diff(episodes["step"], prepend=0) < 0,
+    }
+    for fault, rows in faults.items():
+        if rows.any():
+            raise RecordError(f"{source} is damaged: line {rows.argmax() + 2} of {layout.EPISODES} {fault}")
+    if np.any(checkpoints["checkpoint"] != np.arange(len(checkpoints))) or np.any(np.diff(checkpoints["step"]) < 0):
+        raise RecordError(f"{source} is damaged: {layout.CHECKPOINTS} is out of order or lacks a row")
+
 
 def load_run(folder: str | os.PathLike[str]) -> Run:
     folder = Path(folder)
@@ -104,6 +160,8 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
     details = read_json(folder / layout.RUN)
     if details.get("format") != layout.FORMAT:
         raise RecordError(f"{folder} has format {details.get('format')!r}; this release reads format {layout.FORMAT}")
+    if not isinstance(details.get("seeds"), list):
+        raise RecordError(f"{folder / layout.RUN} is damaged: it does not list the seeds")
     with located(source=str(folder / layout.SCENARIO)):
         scenario = from_data(read_json(folder / layout.SCENARIO))
     folders = (layout.lifetime_folder(folder, index) for index in range(len(details["seeds"])))

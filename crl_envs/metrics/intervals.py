@@ -1,0 +1,85 @@
+"""Uncertainty over lifetimes. A lifetime's task scores are correlated, so whole lifetimes are resampled."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from crl_envs.metrics.returns import Floats
+
+CONFIDENCE = 0.95
+RESAMPLES = 10_000
+_BATCH_VALUES = 1 << 22
+
+
+class Estimate(NamedTuple):
+    """A value and its 95% interval. The ends are NaN for a single lifetime, and all three if any one is undefined."""
+
+    value: float
+    low: float
+    high: float
+
+
+def _iqm(samples: Floats) -> Floats:
+    trim = samples.shape[-1] // 4
+    return np.asarray(np.sort(samples)[..., trim : samples.shape[-1] - trim].mean(axis=-1))
+
+
+def _tail(lifetimes: int) -> float:
+    """The plain percentile interval is too narrow for few samples; this is Hesterberg's expanded one (2015)."""
+    from scipy.special import ndtr, stdtrit
+
+    return float(ndtr(math.sqrt(lifetimes / (lifetimes - 1)) * stdtrit(lifetimes - 1, (1 - CONFIDENCE) / 2)))
+
+
+def _bootstrap(statistic: Callable[..., Floats], groups: list[ArrayLike], seed: int) -> Estimate:
+    """`statistic` takes, for each group, an array of resamples by lifetimes by tasks."""
+    arrays = [np.asarray(group, np.float64) for group in groups]
+    if not all(array.size and np.isfinite(array).all() for array in arrays):
+        return Estimate(math.nan, math.nan, math.nan)
+    arrays = [array.reshape(len(array), -1) for array in arrays]
+    arrays = [array[np.lexsort(array.T)] for array in arrays]  # So that the order of lifetimes changes nothing.
+    value, fewest = float(statistic(*(array[None] for array in arrays))[0]), min(map(len, arrays))
+    if fewest < 2:
+        return Estimate(value, math.nan, math.nan)
+    rng, draws = np.random.default_rng(seed), []
+    batch = max(_BATCH_VALUES // (arrays[0].size * math.prod(map(len, arrays[1:]))), 1)
+    for done in range(0, RESAMPLES, batch):
+        size = min(batch, RESAMPLES - done)
+        draws.append(statistic(*(array[rng.integers(len(array), size=(size, len(array)))] for array in arrays)))
+    tail = _tail(fewest)
+    low, high = np.quantile(np.concatenate(draws), [tail, 1 - tail]).tolist()
+    return Estimate(value, min(low, value), max(high, value))
+
+
+def mean_interval(scores: ArrayLike, seed: int = 0) -> Estimate:
+    """The mean of `scores`, which has a number, or a row of task scores, for each lifetime."""
+    return _bootstrap(lambda samples: samples.mean(axis=(1, 2)), [scores], seed)
+
+
+def iqm_interval(scores: ArrayLike, seed: int = 0) -> Estimate:
+    """The interquartile mean: that of all values, without the lowest and highest quarters (rounded down)."""
+    return _bootstrap(lambda samples: _iqm(samples.reshape(len(samples), -1)), [scores], seed)
+
+
+def probability_of_improvement(first: ArrayLike, second: ArrayLike, seed: int = 0) -> Estimate:
+    """The chance that a lifetime of `first` scores above one of `second`, with a tie as half, averaged over tasks."""
+
+    def share(ours: Floats, theirs: Floats) -> Floats:
+        return np.asarray((np.sign(ours[:, :, None] - theirs[:, None]).mean(axis=(1, 2, 3)) + 1) / 2)
+
+    return _bootstrap(share, [first, second], seed)
+
+
+def mean_band(curves: Floats) -> tuple[Floats, Floats, Floats]:
+    """The mean of `curves` (lifetimes by points), and the ends of its interval at each point."""
+    count, mean = len(curves), curves.mean(axis=0)
+    if count < 2:
+        return mean, mean * np.nan, mean * np.nan
+    weights = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES // 10) / count
+    tail = _tail(count)
+    parts = np.array_split(curves, curves.shape[1] * len(weights) // _BATCH_VALUES + 1, axis=1)
+    low, high = np.concatenate([np.quantile(weights @ part, [tail, 1 - tail], axis=0) for part in parts], axis=1)
+    return mean, low, high

@@ -1,0 +1,154 @@
+"""The lifetimes of one method on one scenario, of which only the finished ones are scored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from crl_envs.metrics.intervals import Estimate, iqm_interval, mean_interval
+from crl_envs.metrics.returns import Floats, Scale, outcome_columns, scale_of
+from crl_envs.metrics.scores import Scoring
+from crl_envs.record import layout
+from crl_envs.record.reader import Run, Table, empty_table
+from crl_envs.scenario.model import Scenario
+
+FINISHED = "finished"
+
+
+@dataclass(frozen=True, eq=False)
+class LifetimeResults:
+    """One lifetime's tables. `summary` holds its status and costs, as in summary.json."""
+
+    scenario: Scenario
+    episodes: Table
+    checkpoints: Table
+    outcomes: Table = field(default_factory=lambda: empty_table(layout.OUTCOMES))
+    scalars: Table = field(default_factory=lambda: empty_table(layout.SCALARS))
+    summary: Mapping[str, Any] = field(default_factory=lambda: {"status": FINISHED})
+    name: str = ""
+    seed: int | None = None
+    binned: Floats | None = None
+    """Its `binned_returns`, where `episodes` lacks the learning rows."""
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        return Scoring(self.scenario, self.episodes, self.checkpoints, self.binned)
+
+    @cached_property
+    def status(self) -> str:
+        """The recorded status, or "incomplete" for a lifetime that claims to have finished but lacks rows."""
+        status = str(self.summary.get("status"))
+        if status != FINISHED:
+            return status
+        learning, timeline = self.episodes[self.episodes["checkpoint"] == layout.LEARNING], self.scoring.timeline
+        reached = learning["experience"].max(initial=-1) + 1, learning["step"].max(initial=0)
+        learned = self.binned is not None or reached == (len(timeline.tasks), timeline.edges[-1])
+        played = np.unique(self.episodes["checkpoint"][self.episodes["checkpoint"] >= 0])
+        return status if learned and np.array_equal(played, self.checkpoints["checkpoint"]) else "incomplete"
+
+    @cached_property
+    def outcome_scores(self) -> dict[str, dict[str, float]]:
+        columns = outcome_columns(self.episodes, self.outcomes)
+        return {name: self.scoring.outcome(values) for name, values in columns.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """`not_begun` counts lifetimes that were planned and have left no record."""
+
+    label: str
+    lifetimes: Sequence[LifetimeResults]
+    scenario: Scenario
+    not_begun: int = 0
+
+    @classmethod
+    def of_run(cls, run: Run, label: str | None = None) -> Self:
+        seeds = {layout.lifetime_folder(run.folder, index): seed for index, seed in enumerate(run.details["seeds"])}
+        lifetimes = [
+            LifetimeResults(
+                run.scenario, *run.tables(item), item.summary, name=item.folder.name, seed=seeds[item.folder]
+            )
+            for item in run.lifetimes
+        ]
+        label = label or str(run.details.get("agent") or run.folder.name)
+        return cls(label, lifetimes, run.scenario, len(seeds) - len(lifetimes))
+
+    @cached_property
+    def finished(self) -> list[LifetimeResults]:
+        return [item for item in self.lifetimes if item.status == FINISHED]
+
+    @cached_property
+    def unfinished(self) -> list[LifetimeResults]:
+        return [item for item in self.lifetimes if item.status != FINISHED]
+
+    @cached_property
+    def alike(self) -> list[LifetimeResults]:
+        """The finished lifetimes that meet the tasks in the order of `scenario`, so that their curves line up."""
+
+        def order(scenario: Scenario) -> tuple[object, ...]:
+            return scenario.task_names, [scenario.task_ids[item.task] for item in scenario.experiences]
+
+        def schedule(item: LifetimeResults) -> list[int]:
+            return list(item.checkpoints["experiences"][item.checkpoints["block"] != layout.INTERVAL])
+
+        own = self.scenario
+        same = [item for item in self.finished if item.scenario is own or order(item.scenario) == order(own)]
+        return [item for item in same if schedule(item) == schedule(same[0])]
+
+    @cached_property
+    def scale(self) -> Scale:
+        return scale_of(self.scenario)
+
+    @cached_property
+    def in_steps(self) -> bool:
+        """Whether every budget is in steps, so that all lifetimes share one clock."""
+        return all(item.steps for item in self.scenario.experiences)
+
+    def values(self, score: str) -> Floats:
+        """Of each finished lifetime."""
+        return np.array([item.scoring.scores[score] for item in self.finished])
+
+    def mean(self, score: str) -> Estimate:
+        return mean_interval(self.values(score))
+
+    def iqm(self, score: str) -> Estimate:
+        return iqm_interval(self.values(score))
+
+    @cached_property
+    def outcomes(self) -> dict[str, dict[str, Estimate]]:
+        """For each outcome, its mean under "final", "held_out" and "learning"."""
+        own = [item.outcome_scores for item in self.finished]
+        parts = {name: list(means) for scores in own for name, means in scores.items()}
+        return {
+            name: {key: mean_interval([scores.get(name, {}).get(key, np.nan) for scores in own]) for key in keys}
+            for name, keys in parts.items()
+        }
+
+    @cached_property
+    def learning_curves(self) -> tuple[Floats, Floats]:
+        """The middle of each bin, in steps if `in_steps` and otherwise in experiences, and the scaled returns of
+        `alike` by lifetime and bin."""
+        if not self.alike:
+            return np.empty(0), np.empty((0, 0))
+        curves = np.array([item.scoring.curves.ravel() for item in self.alike])
+        edges, bins = self.alike[0].scoring.timeline.edges, self.alike[0].scoring.curves.shape[1]
+        positions = (np.arange(curves.shape[1]) + 0.5) / bins
+        return np.interp(positions, np.arange(len(edges)), edges) if self.in_steps else positions, curves
+
+    @cached_property
+    def evaluations(self) -> tuple[Floats, Floats]:
+        """When the checkpoints of `alike` fell, and their raw returns by lifetime, checkpoint and task.
+
+        Times are steps if `in_steps`. Otherwise they count experiences, and checkpoints at intervals are left out
+        where there are several lifetimes, since each has its own.
+        """
+        if not self.alike:
+            return np.empty(0), np.empty((0, 0, len(self.scenario.tasks)))
+        first = self.alike[0]
+        shared = all(np.array_equal(item.checkpoints, first.checkpoints) for item in self.alike)
+        kept = [shared | (item.checkpoints["block"] != layout.INTERVAL) for item in self.alike]
+        times, edges = first.checkpoints["step"][kept[0]].astype(float), first.scoring.timeline.edges
+        returns = np.array([item.scoring.returns[rows] for item, rows in zip(self.alike, kept, strict=True)])
+        return times if self.in_steps else np.interp(times, edges, np.arange(len(edges))), returns

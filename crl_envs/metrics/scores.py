@@ -1,0 +1,139 @@
+"""Every score of one finished lifetime."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from crl_envs.metrics import transfer
+from crl_envs.metrics.adaptation import forward_transfer_terms, mean_area, recoveries
+from crl_envs.metrics.curves import binned_returns
+from crl_envs.metrics.returns import Floats, cell_means, mean_of_defined, returns_matrix, scale_of, scored_tasks
+from crl_envs.metrics.timeline import Evaluations, Timeline
+from crl_envs.record.reader import Table
+from crl_envs.scenario.model import Scenario
+
+
+class Score(NamedTuple):
+    title: str
+    higher_is_better: bool = True
+
+
+SCORES = {
+    "final_performance": Score("Final performance"),
+    "average_performance": Score("Average performance"),
+    "learned_performance": Score("Learned performance"),
+    "held_out_performance": Score("Held-out performance"),
+    "forgetting": Score("Forgetting", False),
+    "backward_transfer": Score("Backward transfer"),
+    "forward_transfer": Score("Forward transfer"),
+    "gem_forward_transfer": Score("Forward transfer (GEM)"),
+    "isolated_forgetting": Score("Isolated forgetting", False),
+    "zero_shot_transfer": Score("Zero-shot transfer"),
+    "area_under_curve": Score("Area under curve"),
+    "recovery_time": Score("Recovery time (steps)", False),
+    "recovered_share": Score("Changes recovered from"),
+    "plasticity": Score("Plasticity"),
+    "plasticity_loss": Score("Plasticity loss", False),
+}
+Terms = Callable[[Timeline, Evaluations], Floats]
+
+
+def _mean(terms: Floats) -> float:
+    return float(terms.mean()) if terms.size else math.nan
+
+
+class Scoring:
+    """The scores of a lifetime, and what they are made from.
+
+    A term that the scenario never measures is left out of its score. One that was measured but has no value, because
+    a budget cut every episode, makes the score NaN: leaving it out would depend on the agent, and so bias the rest.
+    """
+
+    def __init__(self, scenario: Scenario, episodes: Table, checkpoints: Table, binned: Floats | None = None) -> None:
+        self._binned = binned
+        self.scenario, self.episodes, self.checkpoints = scenario, episodes, checkpoints
+        self.scale, self.timeline = scale_of(scenario), Timeline.of(scenario, episodes)
+        self._shape, self._scored = (len(checkpoints), len(scenario.tasks)), np.flatnonzero(scored_tasks(scenario))
+        self.returns = returns_matrix(episodes, *self._shape)
+        self.evaluations = Evaluations.of(checkpoints, self.scale.of(self.returns))
+        self.measured = Evaluations.of(checkpoints, cell_means(episodes, np.zeros(len(episodes)), *self._shape))
+        """0 for each task that an evaluation played, and NaN for the others."""
+
+    def _over(self, terms: Terms) -> float:
+        values = terms(self.timeline, self.evaluations)
+        return _mean(values[~np.isnan(terms(self.timeline, self.measured))])
+
+    def _final_by_task(self, evaluations: Evaluations) -> Floats:
+        return evaluations.at(self.timeline.edges[-1:], self._scored)
+
+    def _held_out_by_task(self, timeline: Timeline, evaluations: Evaluations) -> Floats:
+        return evaluations.at(timeline.edges[-1:], np.arange(timeline.num_learned, self._shape[1]))
+
+    def _average_performance(self) -> float:
+        timeline, steps = self.timeline, self.evaluations.steps
+        begun = np.zeros(self._shape[1], np.int64)
+        begun[: timeline.num_learned] = timeline.visit_edges[timeline.first_visits]
+        counted = (steps[:, None] > begun[self._scored]) & ~np.isnan(self.measured.values[:, self._scored])
+        totals = np.where(counted, self.evaluations.values[:, self._scored], 0.0).sum(axis=1)
+        return _mean(totals[counted.any(axis=1)] / counted.sum(axis=1)[counted.any(axis=1)])
+
+    def outcome(self, values: Floats) -> dict[str, float]:
+        """The means of a measure with a value for each episode: at the end, over tasks, and in learning."""
+        evaluations = Evaluations.of(self.checkpoints, cell_means(self.episodes, values, *self._shape))
+        return {
+            "final": float(mean_of_defined(self._final_by_task(evaluations))),
+            "held_out": float(mean_of_defined(self._held_out_by_task(self.timeline, evaluations))),
+            "learning": float(mean_of_defined(values[self.episodes["checkpoint"] < 0])),
+        }
+
+    @cached_property
+    def curves(self) -> Floats:
+        """The scaled learning curve, by experience and bin."""
+        binned = binned_returns(self.scenario, self.episodes) if self._binned is None else self._binned
+        return self.scale.of(binned.T, self.timeline.tasks).T
+
+    @cached_property
+    def areas(self) -> Floats:
+        """Of each experience."""
+        return mean_of_defined(self.curves, axis=1)
+
+    @cached_property
+    def forward_transfers(self) -> Floats:
+        return forward_transfer_terms(self.scenario, self.timeline, self.scale, self.areas)
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        timeline, areas, fifth = self.timeline, self.areas, len(self.areas) // 5
+        early, late = (mean_area(timeline, areas, part) for part in (slice(fifth), slice(len(areas) - fifth, None)))
+        steps, recovered = recoveries(timeline, self.scale, self.curves)
+        return {
+            "final_performance": _mean(self._final_by_task(self.evaluations)),
+            "average_performance": self._average_performance(),
+            "learned_performance": self._over(transfer.learned_by_experience),
+            "held_out_performance": self._over(self._held_out_by_task),
+            "forgetting": self._over(transfer.forgetting_by_task),
+            "backward_transfer": self._over(transfer.backward_transfer_by_task),
+            "forward_transfer": _mean(self.forward_transfers),
+            "gem_forward_transfer": self._over(transfer.gem_forward_transfer_by_task),
+            "isolated_forgetting": self._over(transfer.isolated_forgetting_by_pair),
+            "zero_shot_transfer": self._over(transfer.zero_shot_transfer_by_pair),
+            "area_under_curve": mean_area(timeline, areas),
+            "recovery_time": _mean(steps),
+            "recovered_share": _mean(recovered),
+            "plasticity": late,
+            "plasticity_loss": early - late,
+        }
+
+
+def lifetime_scores(
+    scenario: Scenario, episodes: Table, checkpoints: Table, binned: Floats | None = None
+) -> dict[str, float]:
+    """A value for each of `SCORES`, NaN where it is undefined. The lifetime must have finished.
+
+    Given its `binned_returns`, `episodes` needs only the evaluations, and the last row of each experience whose
+    budget is in episodes.
+    """
+    return Scoring(scenario, episodes, checkpoints, binned).scores

@@ -1,0 +1,77 @@
+"""When each task was learned and when it was evaluated, in learning steps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from crl_envs.metrics.curves import experience_edges
+from crl_envs.metrics.returns import Floats, Ints, learned_tasks
+from crl_envs.record.reader import Table
+from crl_envs.scenario.model import Scenario
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """`tasks` has the task of each experience, and `edges` the steps before each one and after the last.
+
+    A visit is a run of experiences of one task. Tasks are numbered in the order in which they are first learned.
+    """
+
+    tasks: Ints
+    edges: Ints
+
+    @classmethod
+    def of(cls, scenario: Scenario, episodes: Table) -> Self:
+        return cls(learned_tasks(scenario), experience_edges(scenario, episodes))
+
+    @cached_property
+    def num_learned(self) -> int:
+        return int(self.tasks.max(initial=-1)) + 1
+
+    @cached_property
+    def visit_marks(self) -> Ints:
+        """The experiences finished before each visit, and after the last."""
+        return np.append(np.flatnonzero(np.diff(self.tasks, prepend=-1)), len(self.tasks))
+
+    @cached_property
+    def visit_tasks(self) -> Ints:
+        return self.tasks[self.visit_marks[:-1]]
+
+    @cached_property
+    def visit_edges(self) -> Ints:
+        return self.edges[self.visit_marks]
+
+    @cached_property
+    def first_visits(self) -> Ints:
+        """Of each learned task."""
+        return np.unique(self.visit_tasks, return_index=True)[1]
+
+    @cached_property
+    def last_visits(self) -> Ints:
+        return len(self.visit_tasks) - 1 - np.unique(self.visit_tasks[::-1], return_index=True)[1]
+
+
+@dataclass(frozen=True)
+class Evaluations:
+    """A row of `values` by task for each of the rising `steps`."""
+
+    steps: Ints
+    values: Floats
+
+    @classmethod
+    def of(cls, checkpoints: Table, matrix: Floats) -> Self:
+        """Checkpoints with no learning between them are one evaluation, which has their mean."""
+        steps, starts = np.unique(checkpoints["step"], return_index=True)
+        with np.errstate(invalid="ignore"):
+            return cls(
+                steps, np.add.reduceat(np.nan_to_num(matrix), starts) / np.add.reduceat(~np.isnan(matrix), starts)
+            )
+
+    def at(self, steps: Ints, tasks: Ints) -> Floats:
+        """The values for `steps` and `tasks`, which broadcast. NaN where nothing was evaluated at exactly that step."""
+        if not len(self.steps):
+            return np.full(np.broadcast_shapes(np.shape(steps), np.shape(tasks)), np.nan)
+        rows = np.minimum(np.searchsorted(self.steps, steps), len(self.steps) - 1)
+        return np.where(self.steps[rows] == steps, self.values[rows, tasks], np.nan)

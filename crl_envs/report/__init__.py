@@ -1,0 +1,1 @@
+"""Scores for people: console tables, CSV, figures, the HTML page, TensorBoard and GIFs."""

@@ -1,0 +1,116 @@
+"""The figures that compare methods on one scenario. Each is None where the record has nothing for it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from crl_envs.metrics.results import Results
+from crl_envs.metrics.returns import Floats, Ints, grouped_means, learned_tasks
+from crl_envs.metrics.scores import SCORES
+from crl_envs.report.drawing import PAGE, Panel, curve_figure, heat_map, interval_figure
+from crl_envs.report.text import count
+
+MOST_PANELS = 12
+_SCALAR_BINS = 100
+_NO_CURVES = np.empty(0), np.empty((0, 0))
+"""For a method without data, which so keeps its colour from figure to figure."""
+_SHOWN_SCORES = (
+    "final_performance",
+    "learned_performance",
+    "forgetting",
+    "forward_transfer",
+    "area_under_curve",
+    "recovery_time",
+)
+
+
+def _clock(results: Results) -> str:
+    return "learning steps" if results.in_steps else "experiences learned"
+
+
+def _visits(results: Results) -> list[tuple[int, float, float]]:
+    """The task, start and end of each run of experiences of one task."""
+    tasks = learned_tasks(results.scenario)
+    edges = np.cumsum([0, *(item.budget if results.in_steps else 1 for item in results.scenario.experiences)])
+    marks = np.append(np.flatnonzero(np.diff(tasks, prepend=-1)), len(tasks))
+    return list(zip(tasks[marks[:-1]].tolist(), edges[marks[:-1]].tolist(), edges[marks[1:]].tolist(), strict=True))
+
+
+def evaluated_tasks(methods: Sequence[Results]) -> Ints:
+    return np.flatnonzero(np.any([np.isfinite(item.evaluations[1]).any(axis=(0, 1)) for item in methods], axis=0))
+
+
+def task_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | None:
+    """Evaluation curves by task, with its training periods shaded. Past `MOST_PANELS` tasks, evenly spaced ones."""
+    first, tasks = methods[0], evaluated_tasks(methods)
+    if not len(tasks):
+        return None
+    tasks = tasks[np.linspace(0, len(tasks) - 1, min(len(tasks), MOST_PANELS)).round().astype(int)]
+    curves = {item.label: (item.evaluations[0], item.scale.of(item.evaluations[1])) for item in methods}
+    visits, panels = _visits(first), []
+    for task in tasks.tolist():
+        shaded = [(start, end) for visited, start, end in visits if visited == task]
+        title = first.scenario.task_names[task] + ("" if shaded else " (held out)")
+        panels.append(Panel(title, {label: (x, y[:, :, task]) for label, (x, y) in curves.items()}, shaded))
+    return curve_figure(panels, _clock(first), first.scale.unit, width, "training", first.scale.is_normalised)
+
+
+def learning_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | None:
+    """The return while learning. Every other visit is shaded."""
+    first, series = methods[0], {item.label: item.learning_curves for item in methods}
+    shaded = [(start, end) for _, start, end in _visits(first)[1::2]]
+    if not any(np.isfinite(curves).any() for _, curves in series.values()):
+        return None
+    shading = "every other task" if shaded else ""
+    return curve_figure([Panel("", series, shaded)], _clock(first), first.scale.unit, width, shading)
+
+
+def checkpoint_figure(results: Results, width: float = PAGE, among: Sequence[Results] = ()) -> Figure | None:
+    """The task-by-checkpoint heat map, on a colour scale that also covers the methods it is shown `among`."""
+    tasks = evaluated_tasks([results])
+    if not len(tasks):
+        return None
+    means = [item.scale.of(item.evaluations[1].mean(axis=0)) for item in (results, *among) if item.alike]
+    known = np.concatenate([values[~np.isnan(values)] for values in means])
+    ends = np.append(known, [0.0, 1.0] if results.scale.is_normalised else [])
+    rows = [results.scenario.task_names[task] for task in tasks]
+    columns = [count(time) for time in results.evaluations[0]]
+    limits = (ends.min(), ends.max()) if len(ends) else None
+    return heat_map(means[0].T[tasks], rows, columns, _clock(results), results.scale.unit, width, limits)
+
+
+def score_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | None:
+    """The main scores that are defined, with their intervals."""
+    scores = {}
+    for name in _SHOWN_SCORES:
+        estimates = {item.label: item.mean(name) for item in methods}
+        if not all(math.isnan(estimate.value) for estimate in estimates.values()):
+            scores[f"{SCORES[name].title} {'↑' if SCORES[name].higher_is_better else '↓'}"] = estimates
+    return interval_figure(scores, width) if scores else None
+
+
+def scalar_names(methods: Sequence[Results]) -> list[str]:
+    return sorted({name for item in methods for own in item.finished for name in own.scalars["name"].tolist()})
+
+
+def _scalar_curves(results: Results, name: str) -> tuple[Floats, Floats]:
+    tables = [
+        own.scalars[(own.scalars["name"] == name) & np.isfinite(own.scalars["value"])] for own in results.finished
+    ]
+    if not (tables := [table for table in tables if len(table)]):
+        return _NO_CURVES
+    steps = np.concatenate([table["step"] for table in tables])
+    size = steps.max() // _SCALAR_BINS + 1
+    curves = np.array([grouped_means(table["step"] // size, table["value"], _SCALAR_BINS) for table in tables])
+    return grouped_means(steps // size, steps.astype(float), _SCALAR_BINS), curves
+
+
+def scalar_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | None:
+    """What the agents logged, for the first `MOST_PANELS` names."""
+    panels = [
+        Panel(name, {item.label: _scalar_curves(item, name) for item in methods})
+        for name in scalar_names(methods)[:MOST_PANELS]
+    ]
+    return curve_figure(panels, "learning steps", "", width) if panels else None

@@ -1,0 +1,46 @@
+"""Numbers and users' labels as text."""
+
+import math
+
+from crl_envs.metrics.intervals import Estimate
+
+UNDEFINED = "n/a"
+
+
+def printable(text: str, width: int | None = None) -> str:
+    """`text` with control characters spelled out. Past `width` it loses its middle, as labels differ at the ends."""
+    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    if width is None or len(text) <= width:
+        return text
+    return f"{text[: width // 2]}…{text[len(text) - (width - 1) // 2 :]}"
+
+
+def count(value: float) -> str:
+    """Three digits with a suffix, as in 81.9k."""
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size * 0.9995:
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:.3g}"
+
+
+def number(value: float) -> str:
+    """At most 7 characters for any usual score."""
+    if not math.isfinite(value):
+        return UNDEFINED
+    size = abs(value)
+    if size >= 1e5:
+        return count(value)
+    return f"{value:z.{0 if size >= 1000 else 1 if size >= 10 else 2 if size >= 1 else 3}f}"
+
+
+def interval(estimate: Estimate) -> str:
+    return "" if math.isnan(estimate.low) else f"[{number(estimate.low)}, {number(estimate.high)}]"
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def listed(names: list[str] | tuple[str, ...], most: int = 4) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(printable(name, 60) for name in names[:most]) + rest
