@@ -1,5 +1,6 @@
 """Continual reinforcement learning streams for Gymnasium. Importing this package registers its env ids."""
 
+import importlib
 from typing import Any
 
 from crl_envs.errors import resolve
@@ -20,6 +21,8 @@ _EXPORTS = {
     "Transition": "crl_envs.events",
     "Action": "crl_envs.events",
     "Observation": "crl_envs.events",
+    "rl_experiment": "crl_envs.experiment",
+    "rl_cli": "crl_envs.experiment",
     "ValidationError": "crl_envs.curriculum",
     "gym_benchmark_generator": "crl_envs.generators",
     "RLScenario": "crl_envs.generators",
@@ -33,6 +36,8 @@ __all__ = list(_EXPORTS)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("curriculum", "experiment", "generators"):  # So that `import crl_envs as tella` is enough.
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _EXPORTS:
         raise AttributeError(f"module 'crl_envs' has no attribute {name!r}")
     return resolve(f"{_EXPORTS[name]}:{name}")

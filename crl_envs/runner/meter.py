@@ -66,12 +66,15 @@ class Meter:
         """The lifetime's learning steps, which an evaluating meter is told and does not change."""
         self.done = True
         self.carries_on = False
+        self.cut_copies: list[int] = []
+        """Those whose episodes the budget has stopped, once it is down to its last ticks."""
         self.returns, self.lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
         self._indices = np.arange(self.num_envs)
 
     def begin(self, visit: Visit) -> None:
         experience, task, stage = visit.experience, visit.experience.task, self.stage
         self.visit, self.cursor, self.done = visit, Cursor([experience]), False
+        self.cut_copies = []
         self._place = visit.block, visit.position, visit.checkpoint, stage.scenario.task_ids[task]
         stage.load(task, in_place=self.carries_on)
         self.episode_numbers, self.next_episode = self._indices.copy(), self.num_envs
@@ -155,6 +158,7 @@ class Meter:
         if not self.carries_on:
             cut = ~staying & (self.lengths > 0)
             truncated |= cut & stepped & ~terminated
+            self.cut_copies = cut.nonzero()[0].tolist()
             self._record(cut.nonzero()[0], terminated, cut=True)
 
     def _record(self, indices: NDArray[np.intp], terminated: Mask, cut: bool) -> None:

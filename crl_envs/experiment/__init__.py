@@ -1,0 +1,20 @@
+"""tella's experiment functions, on the one runner."""
+
+from crl_envs.agent import AgentFactory
+from crl_envs.curriculum import CurriculumFactory
+from crl_envs.events import ActionFn
+from crl_envs.experiment.by_hand import L2Logger, generate_transitions, hide_rewards
+from crl_envs.experiment.command import rl_cli
+from crl_envs.experiment.lifetimes import rl_experiment, run
+
+__all__ = [
+    "ActionFn",
+    "AgentFactory",
+    "CurriculumFactory",
+    "L2Logger",
+    "generate_transitions",
+    "hide_rewards",
+    "rl_cli",
+    "rl_experiment",
+    "run",
+]
