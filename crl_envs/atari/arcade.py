@@ -14,10 +14,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-import psutil
-
 from crl_envs.atari.game import Game
 from crl_envs.atari.settings import Settings
+from crl_envs.backends.routing import usable_cores
 from crl_envs.errors import TaskError
 from crl_envs.scenario.values import as_count
 
@@ -33,9 +32,7 @@ def process_count(num_envs: int) -> int:
     """How many processes play `num_envs` copies, counting this one."""
     if asked := os.environ.get(PROCESSES_VARIABLE):
         return min(as_count(asked, PROCESSES_VARIABLE), num_envs)
-    process = psutil.Process()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
-    return min(cores, num_envs, _MOST_PROCESSES) if num_envs >= _FEWEST_COPIES_FOR_HELPERS else 1
+    return min(usable_cores(), num_envs, _MOST_PROCESSES) if num_envs >= _FEWEST_COPIES_FOR_HELPERS else 1
 
 
 def _carry_out(games: dict[int, Game], orders: Iterable[Order]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Choose the back end for a task, and the transport that it runs over."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,10 @@ from crl_envs.scenario.model import Task
 from crl_envs.scenario.values import as_choice
 
 TRANSPORTS = {"local": "crl_envs.backends.routing:Transport", "ray": "crl_envs.ray.transport:RayTransport"}
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _backend_name(task: Task) -> str | None:
