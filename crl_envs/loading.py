@@ -1,14 +1,16 @@
 """Turn whatever a user passes as a scenario into a validated Scenario."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from crl_envs.backends.routing import backend_for
 from crl_envs.builtin import catalogue
-from crl_envs.errors import ScenarioError, located, unknown
+from crl_envs.errors import ScenarioError, located, resolve, unknown
+from crl_envs.importing import users_object
 from crl_envs.scenario.files import read_file, resolve_references
 from crl_envs.scenario.model import Scenario
 from crl_envs.scenario.stored import from_data
@@ -23,12 +25,19 @@ class ScenarioMaker(Protocol):
     def to_scenario(self) -> Scenario: ...
 
 
-ScenarioSource = Scenario | ScenarioMaker | Mapping[str, Any] | str | os.PathLike[str]
+ScenarioSource = (
+    Scenario | ScenarioMaker | Callable[[int, str | None], ScenarioMaker] | Mapping[str, Any] | str | os.PathLike[str]
+)
+_HABITAT_KEYS = frozenset({"simulator", "task_iterator", "scene_manager"})
+"""A configuration with one of these, or with `tasks` in place of `experiences`, is Continual Habitat's."""
 
 
 def _from_data(data: Any, default_name: str) -> Scenario:
     if isinstance(data, Mapping) and "blocks" in data:
         return from_data(data)
+    if isinstance(data, Mapping) and "experiences" not in data and ("tasks" in data or _HABITAT_KEYS & data.keys()):
+        scenario: Scenario = resolve("habitat_continual.benchmark:scenario_from_config")({"name": default_name, **data})
+        return scenario
     return from_written(resolve_references(data), default_name, lambda task: backend_for(task).tidy(task))
 
 
@@ -46,18 +55,34 @@ def _checked(scenario: Scenario, changes: dict[str, Any]) -> Scenario:
     return scenario
 
 
+def _from_curriculum(factory: Any) -> Scenario:
+    from crl_envs.curriculum.registry import unseeded_scenario
+
+    return unseeded_scenario(factory)
+
+
 def _from_name(source: str | os.PathLike[str], changes: dict[str, Any]) -> Scenario:
     if isinstance(source, str) and source in catalogue():
         return _checked(catalogue()[source].build(), changes)
     path = Path(source).expanduser()
-    if isinstance(source, str) and not (path.suffix or os.sep in source or path.exists()):
-        raise ScenarioError(unknown("scenario", source, catalogue()))
+    if isinstance(source, str):
+        from crl_envs.curriculum.registry import curriculum_registry
+
+        if source in curriculum_registry:
+            return _checked(_from_curriculum(curriculum_registry[source]), changes)
+        if re.fullmatch(r"[\w.]{2,}:[\w.]+", source) and not path.exists():
+            return _checked(_from_curriculum(users_object(source, "curriculum", ScenarioError)), changes)
+        if not (path.suffix or os.sep in source or path.exists()):
+            raise ScenarioError(unknown("scenario", source, [*catalogue(), *curriculum_registry]))
     with located(source=str(path)):
         return _checked(_from_data(read_file(path, TEXT_KEYS), path.stem), changes)
 
 
 def load_scenario(source: ScenarioSource, **changes: Any) -> Scenario:
     """A Scenario, a curriculum, a built-in name, a dict, or the path of a YAML or JSON file.
+
+    A curriculum may be an instance, a class, a registered name or `module:Class`. A dict or a file may also hold a
+    Continual Habitat configuration.
 
     `changes` replace fields such as `track` or `pad`. Every task's parameters, and the spaces that the tasks must
     share, are checked before this returns.
@@ -68,6 +93,8 @@ def load_scenario(source: ScenarioSource, **changes: Any) -> Scenario:
         return _from_name(source, changes)
     if isinstance(source, Mapping):
         return _checked(_from_mapping(source), changes)
+    if callable(source):
+        return _checked(_from_curriculum(source), changes)
     if isinstance(source, ScenarioMaker):
         return _checked(source.to_scenario(), changes)
     raise ScenarioError(f"expected a Scenario, a curriculum, a name, a dict or a path, got {source!r:.80}")

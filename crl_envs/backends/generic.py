@@ -17,22 +17,19 @@ from gymnasium.utils import EzPickle
 from numpy.typing import NDArray
 
 from crl_envs.backends.copies import Copies, Seeds, Stepped, TaskSpaces
-from crl_envs.batches import Batch, Mask, arrays_in, blank, check_actions, map_arrays, row, stack
-from crl_envs.errors import CrlError, ScenarioError, TaskError, require, unknown
+from crl_envs.backends.old_gym import modernised
+from crl_envs.batches import Batch, Mask, arrays_in, blank, check_actions, map_arrays, row, stack, stack_actions
+from crl_envs.errors import CrlError, ScenarioError, TaskError, unknown
 from crl_envs.scenario.model import Task
 
 OUTCOMES_KEY = "outcomes"
 """An env puts a dict of numbers under this info key on an episode's last step, and the record keeps them."""
-_EXTRAS = {"MiniGrid-": ("minigrid", "minigrid"), "BabyAI-": ("minigrid", "minigrid"), "ALE/": ("ale_py", "atari")}
 
 Env = gym.Env[Any, Any]
 
 
 def _spec_of(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
-    for prefix, provider in _EXTRAS.items():
-        if name.startswith(prefix):
-            require(*provider)
     try:
         if module:
             __import__(module)
@@ -74,10 +71,7 @@ class GenericCopies(Copies):
             kwargs = {**kwargs, "render_mode": "rgb_array"}
         if isinstance(task.env, str):
             return gym.make(_spec_of(task.env), max_episode_steps=-1, disable_env_checker=True, **kwargs)
-        env = task.env(**kwargs)
-        if not isinstance(env, gym.Env):
-            raise ScenarioError(f"{task.env_name} gave {type(env).__name__}, not a gymnasium.Env", "env")
-        return env
+        return modernised(task.env(**kwargs), task.env_name)
 
     @classmethod
     def _make(cls, task: Task, kwargs: dict[str, Any], render: bool) -> Env:
@@ -193,15 +187,45 @@ class GenericCopies(Copies):
         observations = [self._blank] * count
         rewards, terminated, truncated = np.zeros(count), np.zeros(count, bool), np.zeros(count, bool)
         for index in range(count) if skip is None else np.flatnonzero(~skip).tolist():
-            observations[index], reward, ends, times_out, info = self._envs[index].step(row(actions, index))
-            if not math.isfinite(reward):
-                raise self._fault(f"the reward {reward}")
-            self._elapsed[index] += 1
-            times_out = times_out or self._elapsed[index] >= self._limit
-            rewards[index], terminated[index], truncated[index] = reward, ends, times_out
-            if ends or times_out:
-                self._outcomes[index] = info.get(OUTCOMES_KEY, {})
+            played = self._play(index, row(actions, index))
+            observations[index], rewards[index], terminated[index], truncated[index] = played
         return self._checked(stack(self.spaces.observation, observations)), rewards, terminated, truncated
+
+    def _play(self, index: int, action: Any) -> tuple[Any, float, bool, bool]:
+        observation, reward, ends, times_out, info = self._envs[index].step(action)
+        if not math.isfinite(reward):
+            raise self._fault(f"the reward {reward}")
+        self._elapsed[index] += 1
+        times_out = times_out or self._elapsed[index] >= self._limit
+        if ends or times_out:
+            self._outcomes[index] = info.get(OUTCOMES_KEY, {})
+        return observation, float(reward), bool(ends), bool(times_out)
+
+    def _own_copy(self, space: gym.Space[Any], observation: Any) -> Any:
+        """What a batch of one would hold in its row."""
+        if type(space) is gym.spaces.Dict:
+            return {key: self._own_copy(part, observation[key]) for key, part in space.spaces.items()}
+        if type(space) is not gym.spaces.Box or not space.shape:
+            return row(self._checked(stack(space, [observation])), 0)
+        array = np.array(observation, space.dtype).reshape(space.shape)
+        if array.dtype.kind == "f" and np.count_nonzero(np.isnan(array)):
+            self._checked(array)
+        return array
+
+    def step_one(self, action: Any) -> tuple[Any, float, bool, bool]:
+        if type(self).step is not GenericCopies.step:
+            return super().step_one(action)
+        space = self.spaces.action
+        if (
+            type(space) is gym.spaces.Discrete
+            and isinstance(action, int | np.integer)
+            and 0 <= int(action) - int(space.start) < int(space.n)
+        ):
+            action = type(space.n)(action)
+        else:
+            action = row(map_arrays(np.copy, check_actions(space, stack_actions(space, [action]), 1)), 0)
+        observation, reward, ends, times_out = self._play(0, action)
+        return self._own_copy(self.spaces.observation, observation), reward, ends, times_out
 
     def outcomes(self, index: int) -> Mapping[str, float]:
         return self._outcomes[index]
