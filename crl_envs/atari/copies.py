@@ -1,5 +1,6 @@
 """Copies of an Atari task: key maps, frame stacks and learning aids around an arcade of games."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,21 +45,22 @@ class AtariCopies(Copies):
         self.spaces = settings.spaces()
         self._keys = np.array([KEYS.index(key) for key in settings.played])
         if not in_place:
-            self._aids, self.scoring = Aids(self.num_envs, settings, self.evaluation), None
-            self._stacks = np.zeros((self.num_envs, settings.frame_stack or 1, *settings.frame_shape), np.uint8)
+            self._forget_games()
+            shape = self.num_envs, settings.frame_stack or 1, math.prod(settings.frame_shape)
+            self._stacks = np.zeros(shape, np.uint8)
         if self._arcade:
             self._arcade.load(settings, in_place)
 
     def _opened(self) -> Arcade:
         if self._arcade is None or self._arcade.closed:
-            self._arcade, self._aids = Arcade(self.num_envs), Aids(self.num_envs, self._settings, self.evaluation)
+            self._forget_games()
+            self._arcade = Arcade(self.num_envs)
             self._arcade.load(self._settings, in_place=False)
         return self._arcade
 
-    def _running(self) -> Arcade:
-        if self._arcade is None or self._arcade.closed:
-            raise gym.error.ResetNeeded("the Atari games were closed or interrupted; call reset()")
-        return self._arcade
+    def _forget_games(self) -> None:
+        self._aids, self.scoring = Aids(self.num_envs, self._settings, self.evaluation), None
+        self._unstarted = set(range(self.num_envs))
 
     def _observations(self) -> Batch:
         stacks = self._stacks.reshape(self.num_envs, *self._settings.shape)
@@ -66,6 +68,7 @@ class AtariCopies(Copies):
 
     def _starts(self, mask: Mask | None, seeds: Seeds | None) -> list[Order]:
         indices = self._aids.new_games(mask, seeds).nonzero()[0].tolist()
+        self._unstarted.difference_update(indices)
         return [(index, "start", (None if seeds is None else seeds[index],)) for index in indices]
 
     def reset(
@@ -75,22 +78,26 @@ class AtariCopies(Copies):
             raise ScenarioError(f"an Atari task takes no reset options, got {list(options)}", "options")
         arcade = self._opened()
         for index, frame in arcade.run(self._starts(mask, seeds)):
-            self._stacks[index] = frame
+            self._stacks[index] = np.frombuffer(frame, np.uint8)
         return self._observations()
 
     def _advance(self, actions: Batch, skip: Mask, restarting: bool) -> Stepped:
-        count, stacks, arcade = self.num_envs, self._stacks, self._running()
+        count, stacks, arcade = self.num_envs, self._stacks, self._opened()
         keys, stepped = self._keys[check_actions(self.spaces.action, actions, count)].tolist(), ~skip
-        orders: list[Order] = [(index, "step", (keys[index],)) for index in stepped.nonzero()[0].tolist()]
+        indices = stepped.nonzero()[0].tolist()
+        if not self._unstarted.isdisjoint(indices):
+            raise gym.error.ResetNeeded("the Atari games were closed or interrupted; call reset()")
+        orders: list[Order] = [(index, "step", (keys[index],)) for index in indices]
         if restarting:
             orders += self._starts(skip, None)
         rewards, terminated, truncated, lost = np.zeros(count), *(np.zeros(count, bool) for _ in range(3))
         for index, result in arcade.run(orders):
             if skip[index]:
-                stacks[index] = result
+                stacks[index] = np.frombuffer(result, np.uint8)
             else:
+                frame, rewards[index], terminated[index], truncated[index], lost[index] = result
                 stacks[index, :-1] = stacks[index, 1:]
-                stacks[index, -1], rewards[index], terminated[index], truncated[index], lost[index] = result
+                stacks[index, -1] = np.frombuffer(frame, np.uint8)
         self.lost = lost
         if self._aids.active:
             self.scoring = Scoring(rewards, terminated | truncated)
@@ -106,7 +113,7 @@ class AtariCopies(Copies):
     def snapshot(self) -> dict[str, NDArray[Any]]:
         """Each game as its tape, which `restore` plays again."""
         arrays: dict[str, NDArray[Any]] = {"stacks": self._stacks.copy(), "paused": self._aids.paused.copy()}
-        for index, tape in self._running().run((index, "tape", ()) for index in range(self.num_envs)):
+        for index, tape in self._opened().run((index, "tape", ()) for index in range(self.num_envs)):
             if tape:
                 arrays[f"console{index}"] = np.array(bytearray(tape.console))
                 arrays[f"seed{index}"] = np.array([tape.seed], np.int64)
@@ -120,8 +127,9 @@ class AtariCopies(Copies):
             if f"seed{i}" in snapshot
         }
         for index, frame in self._opened().run((index, "replay", (tape,)) for index, tape in tapes.items()):
-            if not np.array_equal(frame, snapshot["stacks"][index, -1]):
+            if frame != snapshot["stacks"][index, -1].tobytes():
                 raise RecordError("a saved Atari game does not replay to its saved screen; has ale-py been changed?")
+        self._unstarted.difference_update(tapes)
         self._stacks, self._aids.paused = snapshot["stacks"].copy(), snapshot["paused"].copy()
 
     def render(self, index: int) -> NDArray[np.uint8]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from ale_py import ALEState
+from numpy.typing import NDArray
 
 from crl_envs.atari.emulators import Emulator, borrow, facts, give_back
 from crl_envs.atari.keys import KEYS, nearest
@@ -110,7 +111,7 @@ class Game:
             frame = self.step(key)[0]
         return frame
 
-    def picture(self) -> Frame:
+    def picture(self) -> NDArray[np.uint8]:
         if self._emulator is None:
             self.start(0)
         return np.array(self._ale.getScreenRGB())

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from crl_envs.atari.settings import Settings
 
-Frame = NDArray[np.uint8]
+Frame = bytes
+"""Its pixels, which pass between processes faster than an array does."""
 Array = NDArray[Any]
 
 
@@ -52,14 +53,14 @@ def _shrink(a: Array, b: Array, tops: Array, heights: Array, lefts: Array, width
 
 class Screens:
     def __init__(self, ale: ALEInterface, settings: Settings) -> None:
-        self._shape, self._size = settings.frame_shape, settings.screen_size
+        self._out, self._size = np.zeros(settings.frame_shape, np.uint8), settings.screen_size
         height, width = ale.getScreenDims()
         if settings.obs_type == "ram":
             self._read: Any = ale.getRAM
-            self._size, raw = None, self._shape
+            self._size, raw = None, self._out.shape
         else:
             self._read = ale.getScreenRGB if settings.obs_type == "rgb" else ale.getScreenGrayscale
-            raw = (height, width, *self._shape[2:])
+            raw = (height, width, *self._out.shape[2:])
         self.pools = settings.max_pool and settings.obs_type != "ram"
         self._earlier, self._latest = np.zeros((2, *raw), np.uint8)
         if self._size:
@@ -70,7 +71,7 @@ class Screens:
         self._read(self._earlier)
 
     def frame(self, pooled: bool) -> Frame:
-        latest, out = self._latest, np.zeros(self._shape, np.uint8)
+        latest, out = self._latest, self._out
         self._read(latest)
         earlier = self._earlier if pooled else latest
         if not self._size:
@@ -80,4 +81,4 @@ class Screens:
         else:
             for colour in range(3):
                 _shrink(earlier[..., colour], latest[..., colour], *self._weights, out[..., colour])
-        return out
+        return out.tobytes()

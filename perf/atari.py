@@ -1,0 +1,118 @@
+"""Agent steps per second on Breakout with 8 copies, beside the usual pipelines. Needs the `dev` extra.
+
+Everything plays the same random actions with 4 keys, a skip of 4, pooled 84 x 84 grey frames and a stack of 4. The
+contenders take turns, and each one's median round counts. EnvPool is included if it can be imported.
+"""
+
+import importlib.util
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ale_py
+import gymnasium as gym
+import numpy as np
+
+import crl_envs  # noqa: F401
+
+COPIES, ROUNDS, TICKS = 8, 9, 400
+OURS, SB3, NATIVE = "crl-envs stream, remapped", "Stable-Baselines3, SubprocVecEnv", "ALE's native vector env"
+
+
+def ours(copies: int = COPIES, **params: Any) -> Any:
+    """The key map changes every 20,000 steps, and sticky actions are on."""
+    task = {"env": "ALE/Breakout-v5", "params": {"actions": "minimal", **params}}
+    experiences = [{**task, "keys": keys, "steps": 20_000} for keys in ("mirror", {"permutation": 1})]
+    return gym.make_vec("ContinualEnv-v0", copies, scenario={"experiences": experiences}, on_end="cycle")
+
+
+def native(copies: int = COPIES, **params: Any) -> Any:
+    return ale_py.AtariVectorEnv("breakout", copies, reward_clipping=False, **params)
+
+
+def pool(copies: int = COPIES, frameskip: int = 4) -> Any:
+    import envpool
+
+    return envpool.make("Breakout-v5", env_type="gymnasium", num_envs=copies, frame_skip=frameskip)
+
+
+def sb3(kind: str) -> Any:
+    from stable_baselines3.common import env_util, vec_env
+
+    envs = env_util.make_atari_env("ale_py:BreakoutNoFrameskip-v4", COPIES, vec_env_cls=getattr(vec_env, kind))
+    return vec_env.VecFrameStack(envs, 4)
+
+
+def preprocessed() -> gym.Env[Any, Any]:
+    return gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(gym.make("BreakoutNoFrameskip-v4")), 4)
+
+
+def race(makers: dict[Any, Callable[[], Any]], ticks: int) -> dict[Any, float]:
+    contenders = {name: make() for name, make in makers.items()}
+    rates: dict[Any, list[float]] = {name: [] for name in makers}
+    for envs in contenders.values():
+        envs.reset()
+    for number in range(ROUNDS):
+        for name, envs in contenders.items():
+            copies = envs.num_envs if hasattr(envs, "num_envs") else len(envs)
+            actions = np.random.default_rng(number).integers(4, size=(ticks, copies), dtype=np.int32)
+            start = time.perf_counter()
+            for batch in actions:
+                envs.step(batch)
+            rates[name].append(actions.size / (time.perf_counter() - start))
+    for envs in contenders.values():
+        envs.close()
+    return {name: statistics.median(values) for name, values in rates.items()}
+
+
+def anatomy(engines: dict[str, Callable[..., Any]]) -> None:
+    """A lone copy's step at two skips: the slope is the emulator's cost, and the rest is preprocessing and hand-over."""
+    makers = {
+        (name, skip): lambda m=make, s=skip: m(1, frameskip=s) for name, make in engines.items() for skip in (4, 12)
+    }
+    rates = race(makers, TICKS)
+    print("\n| One copy | Emulated frame, restarts included (us) | Rest of a step (us) |\n|---|---:|---:|")
+    for name in engines:
+        short, long = 1e6 / rates[name, 4], 1e6 / rates[name, 12]
+        print(f"| {name} | {(long - short) / 8:.0f} | {short - (long - short) / 2:.0f} |")
+
+
+def switching() -> None:
+    experiences = [{"env": f"ALE/{game}-v5", "steps": 1000} for game in ("Breakout", "Pong")]
+    envs, peer = gym.make_vec("ContinualEnv-v0", COPIES, scenario={"experiences": experiences}), native()
+    envs.reset(seed=0)
+    calls = {
+        "crl-envs, first visit to Pong": lambda: envs.reset(options={"experience": 1}),
+        "crl-envs, return to Breakout with a seed": lambda: envs.reset(seed=0),
+        "ALE's native vector env, seeded reset": lambda: peer.reset(seed=0),
+    }
+    print(f"\n| Reset of {COPIES} copies | ms |\n|---|---:|")
+    for name, call in calls.items():
+        start = time.perf_counter()
+        call()
+        print(f"| {name} | {(time.perf_counter() - start) * 1e3:.0f} |")
+    envs.close()
+
+
+def main() -> None:
+    engines: dict[str, Callable[..., Any]] = {OURS: ours, NATIVE: native}
+    if importlib.util.find_spec("envpool"):
+        engines["EnvPool"] = pool
+    else:
+        print("EnvPool is not installed, and is left out.\n")
+    pipelines = {
+        "Gymnasium's async vector env": lambda: gym.vector.AsyncVectorEnv([preprocessed] * COPIES),
+        SB3: lambda: sb3("SubprocVecEnv"),
+        "Stable-Baselines3, DummyVecEnv (its default)": lambda: sb3("DummyVecEnv"),
+    }
+    rates = race(pipelines | engines, TICKS)
+    print(f"| Breakout, {COPIES} copies | Steps/s | crl-envs is |\n|---|---:|---:|")
+    for name, rate in sorted(rates.items(), key=lambda item: -item[1]):
+        print(f"| {name} | {rate:,.0f} | {rates[OURS] / rate:.2f}x |")
+    anatomy(engines)
+    switching()
+
+
+if __name__ == "__main__":
+    main()
