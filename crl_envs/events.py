@@ -54,6 +54,28 @@ _transition = partial(tuple.__new__, Transition)
 
 def transitions(envs: "MeteredEnv", choose: ActionFn, hide_rewards: bool = False) -> Iterator[list[Transition | None]]:
     """Spend the budget of `envs` on the actions that `choose` gives, yielding each tick's transitions."""
+    return (_of_one if envs.num_envs == 1 and hasattr(envs, "tick_one") else _of_many)(envs, choose, hide_rewards)
+
+
+def _miscounted(actions: object, count: int) -> AgentError:
+    return AgentError(f"choose_actions must return a list of {count} actions, got {actions!r:.80}")
+
+
+def _of_one(envs: "MeteredEnv", choose: ActionFn, hide_rewards: bool) -> Iterator[list[Transition | None]]:
+    seen = row(envs.observations, 0)
+    while not envs.finished:
+        actions = choose([seen])
+        try:
+            (action,) = actions
+        except (TypeError, ValueError):
+            raise _miscounted(actions, 1) from None
+        following, reward, terminated, truncated, reached = envs.tick_one(action)
+        fields = seen, action, None if hide_rewards else reward, terminated or truncated, reached
+        seen = following
+        yield [TruncatedTransition(*fields) if truncated > terminated else _transition(fields)]
+
+
+def _of_many(envs: "MeteredEnv", choose: ActionFn, hide_rewards: bool) -> Iterator[list[Transition | None]]:
     count, space = envs.num_envs, envs.single_action_space
     filler, hidden = blank(space), [None] * count
     seen = rows(envs.observations, count)
@@ -61,7 +83,7 @@ def transitions(envs: "MeteredEnv", choose: ActionFn, hide_rewards: bool = False
         live = None if envs.live is None else envs.live.tolist()
         actions = choose(seen.copy() if live is None else [o if on else None for o, on in zip(seen, live, strict=True)])
         if not hasattr(actions, "__len__") or len(actions) != count:
-            raise AgentError(f"choose_actions must return a list of {count} actions, got {actions!r:.80}")
+            raise _miscounted(actions, count)
         played = actions if live is None else [a if on else filler for a, on in zip(actions, live, strict=True)]
         observations, rewards, terminated, truncated, reached, _ = envs.tick(stack_actions(space, played))
         following = rows(observations, count)

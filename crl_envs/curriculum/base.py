@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -31,6 +31,9 @@ def _read_config(path: str) -> Any:
 class AbstractCurriculum(ABC):
     """A sequence of blocks. Draw seeds and orders from `self.rng`; `self.config` holds the YAML file's data."""
 
+    scenario_settings: Mapping[str, Any] = {}
+    """Fields of the Scenario, such as `eval_every`, `track` and `pad`."""
+
     def __init__(self, rng_seed: int, config_file: str | None = None) -> None:
         with validating():
             self.rng_seed = as_seed(rng_seed, "rng_seed")
@@ -53,7 +56,7 @@ class AbstractCurriculum(ABC):
         with _rng_preserved(self):
             self.validate()
         with _rng_preserved(self):
-            return scenario_from(type(self).__name__, self.learn_blocks_and_eval_blocks())
+            return scenario_from(type(self).__name__, self.learn_blocks_and_eval_blocks(), self.scenario_settings)
 
 
 class InterleavedEvalCurriculum(AbstractCurriculum):

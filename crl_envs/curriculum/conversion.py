@@ -1,13 +1,16 @@
 """Check tella's blocks and state them as a scenario."""
 
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import pairwise
+from typing import Any
 
 from crl_envs.curriculum.blocks import Block, TaskBlock
 from crl_envs.curriculum.variant import TaskVariant, ValidationError, validating
 from crl_envs.scenario import model
 from crl_envs.scenario.model import MAX_EXPERIENCES, Experience, Scenario, Task
+from crl_envs.scenario.stored import SETTINGS
+from crl_envs.scenario.values import as_fields
 from crl_envs.stream.layout import layout_of
 
 
@@ -30,7 +33,7 @@ class _Converter:
                 _expect(variant, TaskVariant, "")
                 known = len(self._tasks)
                 experiences.append(variant.to_experience(self._tasks))
-                if len(self._tasks) > known:
+                if len(self._tasks) > known or callable(variant.task_cls):  # Checking an id may build its env.
                     variant.validate()
         labels = list(dict.fromkeys(item.task.label for item in experiences))
         if not labels:
@@ -64,7 +67,7 @@ def _namesakes(scenario: Scenario) -> list[Task]:
     return [task for task in scenario.tasks if task not in learned and (task.label, task.variant) in names]
 
 
-def scenario_from(name: str, blocks: Iterable[Block]) -> Scenario:
+def scenario_from(name: str, blocks: Iterable[Block], settings: Mapping[str, Any]) -> Scenario:
     converter, converted, learned = _Converter(), [], 0
     distinct: dict[model.Block, model.Block] = {}
     for number, block in enumerate(blocks):
@@ -76,7 +79,7 @@ def scenario_from(name: str, blocks: Iterable[Block]) -> Scenario:
     if not converted:
         raise ValidationError("This curriculum is empty.")
     with validating(source=name):
-        scenario = Scenario(name, converted)
+        scenario = Scenario(name, converted, **as_fields(settings, SETTINGS, place="scenario_settings"))
         layout_of(scenario)
     for task in _namesakes(scenario)[:1]:
         converter.doubts["namesake"] = (

@@ -6,7 +6,8 @@ from typing import Any
 from crl_envs.errors import ScenarioError
 from crl_envs.generators.draws import Duration, durations, ordered
 from crl_envs.scenario.model import Experience, Scenario, Task
-from crl_envs.scenario.values import as_count
+from crl_envs.scenario.stored import SETTINGS
+from crl_envs.scenario.values import as_count, as_fields
 
 DEFAULT_STEPS = 10_000
 DEFAULT_EVAL_EPISODES = 10
@@ -32,6 +33,7 @@ def benchmark_from_tasks(
     the first experience and after each; an empty list or `eval_episodes=None` turns that off. `settings` are the
     scenario's own, such as `eval_every`, `track`, `pad` and `num_envs`.
     """
+    as_fields(settings, [*(benchmark_from_tasks.__kwdefaults__ or ()), *SETTINGS])
     if steps is not None and episodes is not None:
         raise ScenarioError("give one budget, either `steps` or `episodes`; it has both")
     if cycles is not None:

@@ -21,7 +21,8 @@ def _varied(base: Base, names: Iterable[str], rows: Iterable[Sequence[Any]]) -> 
     changes = [dict(zip(names, values, strict=True)) for values in rows]
     if not isinstance(base, Task):
         return [Task(base, change) for change in changes]
-    return [replace(base, params={**base.params, **item}, variant=Task(base.env, item).label) for item in changes]
+    variants = [Task(base.env, item).label.removeprefix(f"{base.env_name}(").removesuffix(")") for item in changes]
+    return [replace(base, params={**base.params, **c}, variant=v) for c, v in zip(changes, variants, strict=True)]
 
 
 def _choices(values: object, place: str) -> list[Any]:

@@ -1,22 +1,20 @@
 """Play one experience at a time to exactly its budget, and record each episode as it ends."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from crl_envs.backends.copies import Rewards
-from crl_envs.batches import Batch, Mask, overlay
+from crl_envs.backends.copies import Copies, Rewards
+from crl_envs.batches import Batch, Mask, overlay, row, stack
 from crl_envs.errors import AgentError
 from crl_envs.record.layout import LEARNING
 from crl_envs.record.writer import LifetimeLog
 from crl_envs.scenario.model import Experience
 from crl_envs.stream.cursor import Cursor
-from crl_envs.stream.drift import Drift
+from crl_envs.stream.drift import Drift, held_values
 from crl_envs.stream.stage import Stage
-
-_MOST_DRIFT_POINTS = 100_000
 
 
 class Visit(NamedTuple):
@@ -44,6 +42,14 @@ class Tick(NamedTuple):
     truncated: Mask
     reached: Batch
     live: Mask | None
+
+    def lone(self) -> "LoneTick":
+        flags = self.terminated.item(), self.truncated.item()
+        return row(self.observations, 0), self.rewards.item(), *flags, row(self.reached, 0)
+
+
+LoneTick = tuple[Any, float, bool, bool, Any]
+"""The first five fields of a Tick for a lone copy, without batches."""
 
 
 class Meter:
@@ -82,7 +88,7 @@ class Meter:
         self._drift: Drift | None = None
         self._held: dict[str, NDArray[np.float64]] = {}
         if task.schedules and stage.evaluation:
-            self._hold_drift()
+            self._held = held_values(stage.scenario, experience)
         elif task.schedules:
             self._drift = Drift(task, experience.steps, self.num_envs)
             stage.copies.set_params(self._drift.at(0))
@@ -91,18 +97,14 @@ class Meter:
             self.observations = self._seeded_reset(None if visit.continues else self.live)
             self.returns[:], self.lengths[:] = 0.0, 0
         self.carries_on = visit.continues
+        plain = not (stage.evaluation or self._watcher or self._drift) and type(self).step is Meter.step
+        self.is_direct = plain and self.num_envs == 1 and type(stage.copies).step_one is not Copies.step_one
+        """Whether `step_one` may stand in for `step`."""
 
     def set_live(self, mask: Mask) -> None:
         self.num_live = int(np.count_nonzero(mask))
         self.live, self._skip = (None, None) if self.num_live == self.num_envs else (mask, ~mask)
         self._increments = mask.astype(np.int64)
-
-    def _hold_drift(self) -> None:
-        task = self.visit.experience.task
-        points = min(self.visit.experience.episodes or 1, _MOST_DRIFT_POINTS)
-        horizon = self.stage.scenario.horizons.get(task)
-        clocks = np.floor((np.arange(points) + 0.5) * (horizon or 0) / points)
-        self._held = Drift(task, horizon, 1).over(clocks)
 
     def _seeded_reset(self, mask: Mask | None) -> Batch:
         copies, numbers = self.stage.copies, self.episode_numbers
@@ -113,21 +115,43 @@ class Meter:
     def step(self, actions: Batch) -> Tick:
         if self.done:
             raise AgentError("the budget is spent: step only while `envs.finished` is false")
-        stage, cursor, live, skip, count = self.stage, self.cursor, self.live, self._skip, self.num_live
+        stage, skip = self.stage, self._skip
         copies = stage.copies
         if self._drift:
-            copies.set_params(self._drift.at(cursor.steps))
+            copies.set_params(self._drift.at(self.cursor.steps))
         if stage.evaluation:
             reached, rewards, terminated, truncated = copies.step(actions, skip)
             observations = reached
         else:
             observations, rewards, terminated, truncated, reached = copies.step_and_reset(actions, skip)
-            self.total_steps += count
+            self.total_steps += self.num_live
         if self._watcher:
             self._watcher(stage)
         if skip is not None:
             observations = overlay(observations, skip, self.observations)
-        scores, over = copies.scoring or (rewards, terminated | truncated)
+        return self._account(observations, rewards, terminated, truncated, reached)
+
+    def step_one(self, action: Any) -> LoneTick:
+        """On one copy, arrays cost more than the physics, so a step that ends nothing is counted without them."""
+        copies, cursor = self.stage.copies, self.cursor
+        reached, reward, terminated, truncated = copies.step_one(action)
+        batch = reached[None] if type(reached) is np.ndarray else stack(self.stage.spaces.observation, [reached])
+        self.total_steps += 1
+        if terminated or truncated or cursor.steps + 1 >= cursor.step_budget or copies.scoring:
+            following = copies.reset() if terminated or truncated else batch
+            flags = np.array([terminated]), np.array([truncated])
+            return self._account(following, np.array([reward]), *flags, batch).lone()
+        cursor.steps += 1
+        self.returns[0] += reward
+        self.lengths[0] += 1
+        self.observations = batch
+        return reached, reward, False, False, reached
+
+    def _account(
+        self, observations: Batch, rewards: Rewards, terminated: Mask, truncated: Mask, reached: Batch
+    ) -> Tick:
+        stage, cursor, live, count = self.stage, self.cursor, self.live, self.num_live
+        scores, over = stage.copies.scoring or (rewards, terminated | truncated)
         self.returns += scores
         self.lengths += self._increments
         finished = over.nonzero()[0]
