@@ -1,19 +1,45 @@
 """The interface between an agent and the runner."""
 
+import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gymnasium import Space
 
 from crl_envs.batches import Batch
 from crl_envs.errors import AgentError
 from crl_envs.events import Transition, transitions
+from crl_envs.scenario.model import Scenario
 
 if TYPE_CHECKING:
     from crl_envs.runner.metered_env import MeteredEnv
 
 State = dict[Any, Any]
 """Nested dicts (with str or int keys), lists and tuples of plain values, NumPy arrays and torch tensors."""
+
+
+class Outline(NamedTuple):
+    """What an agent may know of its lifetime beforehand. The numbers of tasks are None where labels are hidden."""
+
+    track: str
+    num_tasks: int | None
+    num_learned_tasks: int | None
+    num_experiences: int
+    """Of learning; 1 where boundaries are hidden."""
+    total_steps: int | None
+    """None if any budget is in episodes."""
+
+
+def outline_of(scenario: Scenario) -> Outline:
+    experiences, labelled = scenario.experiences, scenario.track == "labels"
+    return Outline(
+        scenario.track,
+        len(scenario.tasks) if labelled else None,
+        len({item.task for item in experiences}) if labelled else None,
+        1 if scenario.track == "none" else len(experiences),
+        None if any(item.episodes for item in experiences) else sum(item.budget for item in experiences),
+    )
 
 
 class ContinualRLAgent:
@@ -43,6 +69,9 @@ class ContinualRLAgent:
         self.is_learning_allowed = False
         observation_space.seed(rng_seed)
         action_space.seed(rng_seed)
+
+    def meet(self, outline: Outline) -> None:
+        """Called once, straight after the constructor. The place to size a model, or to refuse a track."""
 
     def choose_actions(self, observations: list[Any]) -> list[Any]:
         """An action for each copy. A copy that is not playing has None, and its action is ignored."""
@@ -75,7 +104,7 @@ class ContinualRLAgent:
 
     def load_state_dict(self, state: State) -> None:
         """Take over a `state_dict`. It is called on a new agent that was built with the same arguments."""
-        raise AgentError(f"{type(self).__name__} defines state_dict, so it must define load_state_dict too")
+        raise AgentError(f"{type(self).__name__} cannot be loaded: it does not define load_state_dict")
 
     def trained_state(self) -> State | None:
         """What a finished lifetime keeps. Override it to leave out what only learning needs, such as replay."""
@@ -106,5 +135,29 @@ AgentFactory = Callable[[int, Space[Any], Space[Any], int, str | None], Continua
 """A subclass of ContinualRLAgent, or a function with the same five arguments."""
 
 
+def _overrides(agent: ContinualRLAgent, name: str, parameter: str) -> bool:
+    """An agent that answers events may have a method of the same name for its own use, which lacks `parameter`."""
+    kind = type(agent)
+    if getattr(kind, name) is getattr(ContinualRLAgent, name):
+        return False
+    answers_events = kind.choose_actions is not ContinualRLAgent.choose_actions
+    return not answers_events or parameter in inspect.signature(getattr(agent, name)).parameters
+
+
 def acts_on_batches(agent: ContinualRLAgent) -> bool:
-    return type(agent).act is not ContinualRLAgent.act
+    return _overrides(agent, "act", "task_id")
+
+
+def learning_method(agent: ContinualRLAgent) -> Callable[["MeteredEnv"], None]:
+    return agent.learn if _overrides(agent, "learn", "envs") else partial(ContinualRLAgent.learn, agent)
+
+
+def has_state(agent: ContinualRLAgent) -> bool:
+    """The `state_dict` that an agent inherits from a torch module holds only weights, too little to resume from."""
+    method = type(agent).state_dict
+    return method is not ContinualRLAgent.state_dict and not method.__module__.startswith("torch.")
+
+
+def trained_state_of(agent: ContinualRLAgent) -> State | None:
+    defined = has_state(agent) or type(agent).trained_state is not ContinualRLAgent.trained_state
+    return agent.trained_state() if defined else None

@@ -1,45 +1,102 @@
 """`crl run`."""
 
 import argparse
+import re
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from crl_envs.cli.metrics import print_metrics
 from crl_envs.cli.scenario_argument import add_scenario, scenario_from
-from crl_envs.errors import ScenarioError
+from crl_envs.errors import CrlError, ScenarioError, resolve
+from crl_envs.runner.resumable import SAVE_EVERY
 from crl_envs.runner.run import run_scenario
+from crl_envs.runner.sweep import run_sweep
 from crl_envs.scenario.files import scalar_from
+
+_OUTER_COMMA = re.compile(r",(?![^[(]*[])])")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scenario(parser)
-    parser.add_argument("--agent", required=True, help="random, a baseline such as ppo, or module:Class")
-    parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder for the record")
-    parser.add_argument("--lifetimes", metavar="N", help="default: 10 for a benchmark of the suite, otherwise 1")
-    parser.add_argument("--num-envs", metavar="N", help="copies of the env (default: the scenario's, or 8)")
-    parser.add_argument("--seed", default=0, metavar="S", help="lifetime k has the seed S + k")
-    parser.add_argument("--set", nargs="+", action="extend", default=[], metavar="NAME=VALUE", help="agent settings")
+    add = parser.add_argument
+    many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add("--agent", required=True, action="append", help="random, a baseline such as ppo+ewc, or module:Class")
+    add("--out", required=True, metavar="DIR", help="a new or empty folder for the record")
+    add("--lifetimes", metavar="N", help="default: 10 for a benchmark of the suite, otherwise 1")
+    add("--num-envs", metavar="N", help="copies of the env (default: the scenario's, or 8)")
+    add("--seed", default=0, metavar="S", help="lifetime k has the seed S + k")
+    add("--set", **many, metavar="NAME=VALUE", help="agent settings")
+    add("--agent-config", metavar="FILE", help="a file for your own agent's `config_file` argument")
+    add("--resume", action="store_true", help="carry on with the run in DIR, or begin it if there is none")
+    add("--save-every", default=SAVE_EVERY, metavar="SECONDS", help="between saves in a long experience (default: 120)")
+    add = parser.add_argument_group(
+        "scaling", "With --sweep or a repeated --agent, DIR gets a folder a run."
+    ).add_argument
+    add("--sweep", **many, metavar="NAME=A,B", help="run every combination of these settings")
+    add("--workers", metavar="N", help="lifetimes that run at once (default: one for each core)")
+    add("--backend", default="local", help="local (the default), or ray to spread lifetimes over a cluster")
+    add("--ray-address", metavar="ADDRESS", help="a cluster to join (default: a private one on this machine)")
+    add("--ray-gpus", metavar="X", help="GPUs that Ray reserves for each lifetime, such as 0.25")
+    add = parser.add_argument_group("further output").add_argument
+    add("--gif", metavar="FILE", help="film the first lifetime")
+    add("--tensorboard", action="store_true", help="keep DIR/tensorboard up to date")
+    add("--l2logger", metavar="LOG_DIR", help="export the finished run for l2metrics")
 
 
-def _settings(assignments: list[str]) -> dict[str, Any]:
-    settings = {}
+def _assigned(assignments: list[str], option: str) -> dict[str, str]:
+    texts = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
-        if not equals or name in settings:
-            raise ScenarioError(f"expected NAME=VALUE, each name once, got {assignment!r}", "--set")
-        settings[name] = scalar_from(value)
-    return settings
+        if not equals or name in texts:
+            raise ScenarioError(f"expected NAME=VALUE, each name once, got {assignment!r}", option)
+        texts[name] = value
+    return texts
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """Treat a scheduler's SIGTERM as Ctrl-C, and put what the runner adds to an error into its one message."""
+    on_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if on_main else None
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("crl: to carry on, repeat the command with --resume", file=sys.stderr)
+        raise
+    except CrlError as error:
+        raise CrlError("\n".join([str(error), *getattr(error, "__notes__", ())])) from error
+    finally:
+        if on_main:
+            signal.signal(signal.SIGTERM, before)
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    run = run_scenario(
-        scenario_from(arguments),
-        arguments.agent,
-        arguments.out,
-        lifetimes=arguments.lifetimes,
-        num_envs=arguments.num_envs,
-        seed=arguments.seed,
-        settings=_settings(arguments.set),
-        progress=sys.stderr.isatty(),
-    )
-    print_metrics(run)
+    ray = {"address": arguments.ray_address, "num_gpus": arguments.ray_gpus}
+    options: dict[str, Any] = {
+        "settings": {name: scalar_from(text) for name, text in _assigned(arguments.set, "--set").items()},
+        "config_file": arguments.agent_config,
+        "backend_options": {name: value for name, value in ray.items() if value is not None},
+        "progress": sys.stderr.isatty(),
+    }
+    for name in ("lifetimes", "num_envs", "seed", "resume", "save_every", "workers", "backend", "tensorboard"):
+        options[name] = getattr(arguments, name)
+    swept = _assigned(arguments.sweep, "--sweep")
+    grid = {name: [scalar_from(item.strip()) for item in _OUTER_COMMA.split(text)] for name, text in swept.items()}
+    scenario, is_sweep = scenario_from(arguments), bool(grid) or len(arguments.agent) > 1
+    if is_sweep and arguments.gif:
+        raise ScenarioError("films one run, so it cannot go with a sweep", "--gif")
+    with _stopping_cleanly():
+        if is_sweep:
+            runs = list(run_sweep(scenario, arguments.agent, arguments.out, grid, **options).values())
+        else:
+            runs = [run_scenario(scenario, arguments.agent[0], arguments.out, gif=arguments.gif, **options)]
+    for run in runs:
+        if is_sweep:
+            print(f"\n{run.folder}", flush=True)
+        print_metrics(run)
+        if arguments.l2logger:
+            resolve("crl_envs.l2logger:export_run")(run, arguments.l2logger)

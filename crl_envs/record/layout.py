@@ -10,6 +10,8 @@ lifetime-000/
     scalars.csv          whatever the agent logs
     actions/000000.npz   the actions of one evaluation
     summary.json         how the lifetime ended and what it cost
+    resume.npz           while it is unfinished: all that is needed to carry on
+    agent.npz            once it is finished: the trained agent
 ```
 """
 
@@ -19,6 +21,7 @@ from typing import NamedTuple
 FORMAT = 1
 RUN, SCENARIO, SUMMARY, ACTIONS = "run.json", "scenario.json", "summary.json", "actions"
 EPISODES, CHECKPOINTS, OUTCOMES, SCALARS = "episodes.csv", "checkpoints.csv", "outcomes.csv", "scalars.csv"
+RESUME, AGENT, LOCK = "resume.npz", "agent.npz", ".lock"
 LEARNING = -1
 """The `checkpoint` of a learning episode."""
 INTERVAL = -1

@@ -4,9 +4,11 @@ import json
 import os
 import platform
 import re
+import shutil
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -24,33 +26,52 @@ from crl_envs.scenario.stored import to_data
 
 _LIBRARIES = ("crl-envs", "gymnasium", "numpy", "numba", "torch", "stable-baselines3", "ale-py", "minigrid", "ray")
 _NAME = re.compile(r"\w[\w ./:+-]*")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _EPISODE_LINE = "%d,%d,%d,%d,%d,%d,%d,%d,%r,%d,%d,%.3f\n"
 
 
-def _unwritable(path: Path, error: OSError) -> RecordError:
+def unwritable(path: Path, error: OSError) -> RecordError:
     return RecordError(f"cannot write {path}: {error.strerror}. What was recorded before this is intact")
 
 
+def partial_of(path: Path) -> Path:
+    """Where a file is written until it is whole."""
+    return path.with_name(f".{path.name}.partial")
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file so that it is either whole or as it was before."""
-    partial = path.with_name(f".{path.name}.partial")
+def replacing(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
+    """Write a file so that it is either whole or as it was before. If `durable`, that holds after a power cut too."""
+    partial = partial_of(path)
     try:
         with partial.open("wb") as file:
             yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise _unwritable(path, error) from error
+        raise unwritable(path, error) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _plain(value: object) -> object:
+    """What stands in JSON for any other value. It is the same in every process, so that settings can be compared."""
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else _ADDRESS.sub("", str(value))
+
+
+def json_text(data: object) -> str:
+    return json.dumps(data, indent=1, default=_plain) + "\n"
 
 
 def write_json(path: Path, data: object) -> None:
     with replacing(path) as file:
-        file.write(json.dumps(data, indent=1, default=str).encode() + b"\n")
+        file.write(json_text(data).encode())
 
 
-def _versions() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
@@ -58,38 +79,96 @@ def _versions() -> dict[str, str]:
     return versions
 
 
+def _taken(folder: Path) -> RecordError:
+    hint = ", or resume it" if (folder / layout.RUN).exists() else ""
+    return RecordError(f"{folder} already exists and is not an empty folder; choose another{hint}")
+
+
+def check_free(folder: Path) -> None:
+    try:
+        if folder.exists() and (not folder.is_dir() or any(item.name != layout.LOCK for item in folder.iterdir())):
+            raise _taken(folder)
+    except OSError as error:
+        raise unwritable(folder, error) from error
+
+
 def create_run(folder: Path, scenario: Scenario, details: Mapping[str, Any]) -> None:
     """Claim a new or empty folder. Of two runs that are given the same one, only the first gets it."""
+    check_free(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise FileExistsError
         (folder / layout.RUN).touch(exist_ok=False)
     except FileExistsError:
-        raise RecordError(f"{folder} already exists and is not an empty folder; choose another") from None
+        raise _taken(folder) from None
     except OSError as error:
-        raise _unwritable(folder, error) from error
+        raise unwritable(folder, error) from error
     write_json(folder / layout.SCENARIO, to_data(scenario))
     head = {"format": layout.FORMAT, "scenario": scenario.name, "digest": scenario.digest}
-    made = {"created": datetime.now(UTC).isoformat(timespec="seconds"), "versions": _versions()}
+    made = {"created": datetime.now(UTC).isoformat(timespec="seconds"), "versions": library_versions()}
     write_json(folder / layout.RUN, {**head, **details, **made})
 
 
-class LifetimeLog:
-    """Appends to one lifetime's folder. Leaving it as a context manager writes the summary, whatever happened."""
+def rewind(folder: Path, mark: Mapping[str, Any] | None) -> None:
+    """Return a lifetime's folder to where it was at a `LifetimeLog.mark`, or with None to before it began."""
+    try:
+        if mark is None:
+            with suppress(FileNotFoundError):
+                shutil.rmtree(folder)
+            return
+        for name, size in mark["sizes"].items():
+            if not (folder / name).is_file() or (folder / name).stat().st_size < size:
+                raise RecordError(
+                    f"{folder / name} has lost rows since the last save; delete {folder / layout.RESUME} to play "
+                    "this lifetime from its start"
+                )
+        for name, size in mark["sizes"].items():
+            os.truncate(folder / name, size)
+        kept = {layout.actions_file(folder, index) for index in range(mark["checkpoints"])}
+        for path in {*(folder / layout.ACTIONS).glob("*"), *folder.glob(".*.partial"), folder / layout.AGENT} - kept:
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise unwritable(folder, error) from error
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.rows = folder, 0
-        self.summary: dict[str, Any] = {}
+
+def ending(error: BaseException | None) -> dict[str, Any]:
+    """The entries of a summary that say how a lifetime ended."""
+    return {
+        "status": "finished" if error is None else "stopped" if isinstance(error, KeyboardInterrupt) else "failed",
+        "error": None if error is None else f"{type(error).__name__}: {error}",
+    }
+
+
+def gpus_in_use() -> list[int]:
+    torch = sys.modules.get("torch")
+    return list(range(torch.cuda.device_count())) if torch and torch.cuda.is_initialized() else []
+
+
+class LifetimeLog:
+    """Appends to one lifetime's folder. Leaving it as a context manager writes the summary, whatever happened.
+
+    With a `mark`, it carries on in a folder that has been rewound to that mark.
+    """
+
+    def __init__(self, folder: Path, mark: Mapping[str, Any] | None = None) -> None:
+        past = mark or {}
+        self.folder, self.rows, self._checkpoints = folder, past.get("rows", 0), past.get("checkpoints", 0)
+        self.summary: dict[str, Any] = dict(past.get("summary", {}))
         """Further entries for summary.json."""
-        self._began, self._cpu_began = time.perf_counter(), time.process_time()
-        self._process, self._peak_memory = psutil.Process(), 0
-        (folder / layout.ACTIONS).mkdir(parents=True)
-        self._files = {name: (folder / name).open("ab", buffering=0) for name in layout.COLUMNS}
-        for name, columns in layout.COLUMNS.items():
-            self._append(name, ",".join(columns) + "\n")
-        write_json(folder / layout.SUMMARY, {"status": "running", "started": time.time(), "pid": os.getpid()})
-        self._started = time.time()
+        self._began = time.perf_counter() - past.get("wall_seconds", 0.0)
+        self._cpu_began = time.process_time() - past.get("cpu_seconds", 0.0)
+        self._started, self._process = past.get("started", time.time()), psutil.Process()
+        self._peak_memory, self._peak_gpu = past.get("peak_memory_bytes", 0), past.get("peak_gpu_memory_bytes", 0)
+        for gpu in gpus_in_use():
+            sys.modules["torch"].cuda.reset_peak_memory_stats(gpu)
+        try:
+            (folder / layout.ACTIONS).mkdir(parents=True, exist_ok=mark is not None)
+            self._files = {name: (folder / name).open("ab", buffering=0) for name in layout.COLUMNS}
+        except OSError as error:
+            raise unwritable(folder, error) from error
+        if mark is None:
+            for name, columns in layout.COLUMNS.items():
+                self._append(name, ",".join(columns) + "\n")
+        write_json(folder / layout.SUMMARY, {"status": "running", "started": self._started, "pid": os.getpid()})
 
     def _append(self, name: str, text: str) -> None:
         data = text.encode()
@@ -97,7 +176,7 @@ class LifetimeLog:
             while data:
                 data = data[self._files[name].write(data) :]
         except OSError as error:
-            raise _unwritable(self.folder / name, error) from error
+            raise unwritable(self.folder / name, error) from error
 
     def episodes(self, rows: Sequence[tuple[Any, ...]], outcomes: Sequence[Mapping[str, float]] = ()) -> None:
         """Each of `rows` is an `EpisodeRow` without its time."""
@@ -121,24 +200,40 @@ class LifetimeLog:
         with replacing(layout.actions_file(self.folder, row.checkpoint)) as file:
             np.savez_compressed(file, *actions)
         self._append(layout.CHECKPOINTS, ",".join(map(str, row)) + "\n")
+        self._checkpoints += 1
         self._note_memory()
 
     def _note_memory(self) -> None:
         self._peak_memory = max(self._peak_memory, self._process.memory_info().rss)
 
-    def close(self, error: BaseException | None = None) -> None:
-        for file in self._files.values():
-            file.close()
+    def _costs(self) -> dict[str, Any]:
         self._note_memory()
-        summary = {
-            "status": "finished" if error is None else "stopped" if isinstance(error, KeyboardInterrupt) else "failed",
-            "error": None if error is None else f"{type(error).__name__}: {error}",
+        on_gpus = sum(sys.modules["torch"].cuda.max_memory_allocated(gpu) for gpu in gpus_in_use())
+        return {
             "started": self._started,
             "wall_seconds": time.perf_counter() - self._began,
             "cpu_seconds": time.process_time() - self._cpu_began,
             "peak_memory_bytes": self._peak_memory,
+            "peak_gpu_memory_bytes": max(self._peak_gpu, on_gpus),
         }
-        write_json(self.folder / layout.SUMMARY, summary | self.summary)
+
+    def mark(self) -> dict[str, Any]:
+        """Flush the tables to the disk, and say how far the record has come."""
+        try:
+            for file in self._files.values():
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise unwritable(self.folder, error) from error
+        sizes = {name: file.tell() for name, file in self._files.items()}
+        counts = {"sizes": sizes, "rows": self.rows, "checkpoints": self._checkpoints, "summary": self.summary}
+        return counts | self._costs()
+
+    def close(self, error: BaseException | None = None) -> None:
+        for file in self._files.values():
+            file.close()
+        # On a full disk the summary fails too, and the first error says more.
+        with suppress(RecordError) if error else nullcontext():
+            write_json(self.folder / layout.SUMMARY, ending(error) | self._costs() | self.summary)
 
     def __enter__(self) -> "LifetimeLog":
         return self

@@ -79,7 +79,7 @@ def evaluate(agent: ContinualRLAgent, meter: Meter, visits: Sequence[Visit], una
     plan: Iterable[Visit] = visits
     if not (unannounced and batched):
         plan = announced(agent, visits, False, meter.stage.scenario.track)
-    with globals_preserved():
+    with globals_preserved(agent):
         for visit in plan:
             envs = _Taped(meter, visit)
             if batched:

@@ -1,19 +1,46 @@
 """A lifetime as a value that can be sent to another process and played there."""
 
 import copy
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from crl_envs.agent import AgentFactory, ContinualRLAgent
-from crl_envs.errors import AgentError
+from crl_envs.agent import AgentFactory, ContinualRLAgent, has_state, outline_of, trained_state_of
+from crl_envs.errors import AgentError, resolve
+from crl_envs.record import layout
+from crl_envs.record.state import check_state, load_state, save_state
 from crl_envs.record.writer import LifetimeLog
 from crl_envs.runner.global_random import seed_globals
 from crl_envs.runner.lifetime import Lifetime
 from crl_envs.runner.naming import agent_factory, agent_name
+from crl_envs.runner.resumable import SAVE_EVERY, ResumableLifetime
 from crl_envs.scenario.model import Scenario
 from crl_envs.stream.layout import layout_of
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Sums round differently over several threads, so torch gets one here, as it does in a worker."""
+    if torch := sys.modules.get("torch"):
+        before = torch.get_num_threads()
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if torch:
+            torch.set_num_threads(before)
+
+
+def _whereabouts(lifetime: Lifetime) -> str:
+    playing = [meter.visit for meter in (lifetime.testing, lifetime.learning) if not meter.done]
+    task = f", in the task {playing[0].experience.task.label!r}" if playing else ""
+    return (
+        f"{lifetime.log.folder} stopped after {lifetime.learning.total_steps:,} learning steps{task}. Its finished "
+        "episodes are kept; mend the cause, then run again with --resume"
+    )
 
 
 @dataclass(frozen=True)
@@ -26,17 +53,64 @@ class Job:
     seed: int
     num_envs: int
     folder: Path
+    config_file: str | None = None
+    save_every: float = SAVE_EVERY
+    gif: Path | None = None
 
-    def make_agent(self) -> ContinualRLAgent:
-        factory = agent_factory(self.agent, self.settings)
-        seed_globals(self.seed)
-        observation_space, action_space = copy.deepcopy(layout_of(self.scenario).spaces)
-        agent = factory(self.seed, observation_space, action_space, self.num_envs, None)
-        if not isinstance(agent, ContinualRLAgent):
-            raise AgentError(f"{agent_name(self.agent)} gave {type(agent).__name__}, not a crl_envs.ContinualRLAgent")
-        return agent
+    @contextmanager
+    def new_agent(self) -> Iterator[ContinualRLAgent]:
+        """The agent as it is before it has learned, with torch on one thread while it is in use."""
+        factory, spaces = agent_factory(self.agent, self.settings), layout_of(self.scenario).spaces
+        had_torch = "torch" in sys.modules
+        with one_thread():
+            seed_globals(self.seed)
+            observation_space, action_space = copy.deepcopy(spaces)
+            agent = factory(self.seed, observation_space, action_space, self.num_envs, self.config_file)
+            if not isinstance(agent, ContinualRLAgent):
+                name = agent_name(self.agent)
+                raise AgentError(f"{name} gave {type(agent).__name__}, not a crl_envs.ContinualRLAgent")
+            agent.meet(outline_of(self.scenario))
+            if had_torch or "torch" not in sys.modules:
+                yield agent
+                return
+        # The factory imported torch itself, too late for the seed.
+        with self.new_agent() as agent:
+            yield agent
+
+    def check(self) -> None:
+        """Find what is wrong with the agent before any folder is made."""
+        with self.new_agent() as agent:
+            if has_state(agent):
+                check_state(agent.state_dict(), f"{type(agent).__name__}.state_dict()")
+                if type(agent).load_state_dict is ContinualRLAgent.load_state_dict:
+                    raise AgentError(f"{type(agent).__name__} defines state_dict, so it must define load_state_dict")
 
     def play(self) -> None:
-        agent = self.make_agent()
-        with LifetimeLog(self.folder) as log:
-            Lifetime(self.scenario, agent, log, seed=self.seed, num_envs=self.num_envs).play()
+        """Play the lifetime, from its last save if its folder has one. `record.claim.reopen` prepares the folder."""
+        resume = self.folder / layout.RESUME
+        saved = load_state(resume) if resume.exists() else {}
+        with ExitStack() as stack:
+            agent = stack.enter_context(self.new_agent())
+            options: dict[str, Any] = {"seed": self.seed, "num_envs": self.num_envs}
+            if self.gif:
+                options["watcher"] = stack.enter_context(closing(resolve("crl_envs.report.gif:GifWatcher")(self.gif)))
+            log = stack.enter_context(LifetimeLog(self.folder, saved.get("record")))
+            if not (has_state(agent) or saved):
+                lifetime = Lifetime(self.scenario, agent, log, **options)
+            else:
+                lifetime = resumable = ResumableLifetime(
+                    self.scenario, agent, log, save_every=self.save_every, **options
+                )
+            stack.callback(lifetime.close)
+            try:
+                if saved:
+                    resumable.restore(saved)
+                    saved.clear()  # It may hold a second copy of a replay buffer.
+                lifetime.play()
+                log.summary["agent"] = described if isinstance(described := agent.describe(), dict) else {}
+                if (trained := trained_state_of(agent)) is not None:
+                    save_state(self.folder / layout.AGENT, {"agent": trained})
+            except Exception as error:
+                error.add_note(_whereabouts(lifetime))
+                raise
+        resume.unlink(missing_ok=True)

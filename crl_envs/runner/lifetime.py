@@ -1,10 +1,10 @@
 """One agent's pass through a scenario."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
-from crl_envs.agent import ContinualRLAgent
+from crl_envs.agent import ContinualRLAgent, learning_method
 from crl_envs.backends.routing import Transport
 from crl_envs.errors import AgentError
 from crl_envs.record.layout import INTERVAL, CheckpointRow
@@ -34,6 +34,8 @@ def learning_visits(scenario: Scenario, lifetime_seed: int) -> dict[int, list[Vi
 class Lifetime:
     """Owns the envs, the budgets and the log. `watcher` is called with the stage after every tick, to render it."""
 
+    _learning_meter = Meter
+
     def __init__(
         self,
         scenario: Scenario,
@@ -47,44 +49,55 @@ class Lifetime:
     ) -> None:
         self.scenario, self.agent, self.log, self.seed = scenario, agent, log, seed
         render, copies = watcher is not None, evaluation_copies(scenario, agent, num_envs)
-        self.learning = Meter(Stage(scenario, num_envs, render=render, transport=transport), log, watcher)
+        stage = Stage(scenario, num_envs, render=render, transport=transport)
+        self.learning = self._learning_meter(stage, log, watcher)
         self.testing = Meter(Stage(scenario, copies, evaluation=True, render=render), log, watcher)
         self.visits = learning_visits(scenario, seed)
-        self.experiences_done = self.checkpoints = 0
+        self.blocks_done = self.experiences_done = self.checkpoints = 0
         self._next_interval = scenario.eval_every or math.inf
         self._hidden_until = -1
+        self._teach = learning_method(agent)
         agent.log_scalar = lambda name, value: log.scalar(self.learning.total_steps, name, value)
 
     def play(self) -> None:
         """Play every block, and close the envs whatever happens."""
         try:
-            for index, block in enumerate(self.scenario.blocks):
-                if index <= self._hidden_until:
-                    continue
-                if not block.is_learning_allowed:
-                    self.evaluate(block.experiences, index)
-                elif self.scenario.track == "none":
-                    self._learn_unaware()
-                else:
-                    self.learn(self.visits[index])
+            while self.blocks_done < len(self.scenario.blocks):
+                self._play_block(self.blocks_done)
         finally:
             self.close()
 
+    def _play_block(self, index: int) -> None:
+        block = self.scenario.blocks[index]
+        if not block.is_learning_allowed:
+            self.evaluate(block.experiences, index)
+        elif self.scenario.track == "none":
+            self._learn_unaware()
+        else:
+            self.learn(self.visits[index])
+        self.blocks_done = max(index, self._hidden_until) + 1
+
+    def _announced(self, visits: Sequence[Visit]) -> Iterator[Visit]:
+        return announced(self.agent, visits, True, self.scenario.track)
+
+    def _open(self, visits: Sequence[Visit]) -> MeteredEnv:
+        return MeteredEnv(self.learning, visits, self._after_tick)
+
     def learn(self, visits: Sequence[Visit]) -> None:
         """One learning block."""
-        for visit in announced(self.agent, visits, True, self.scenario.track):
+        for visit in self._announced(visits):
             self._lesson([visit])
 
     def _learn_unaware(self) -> None:
         """All learning blocks as one lesson, with the evaluations between them hidden from the agent."""
         visits = [visit for block in self.visits.values() for visit in block]
         self._hidden_until = visits[-1].block
-        for _ in announced(self.agent, visits[:1], True, self.scenario.track):
+        for _ in self._announced(visits[:1]):
             self._lesson(visits)
 
     def _lesson(self, visits: Sequence[Visit]) -> None:
-        envs = MeteredEnv(self.learning, visits, self._after_tick)
-        self.agent.learn(envs)
+        envs = self._open(visits)
+        self._teach(envs)
         if not envs.finished:
             raise AgentError(
                 f"{type(self.agent).__name__}.learn returned after {envs.progress:.0%} of its budget; "

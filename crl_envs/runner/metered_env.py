@@ -1,18 +1,26 @@
 """The vector env that the runner hands to `agent.learn`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from crl_envs.backends.copies import Rewards
-from crl_envs.batches import Batch, Mask
+from crl_envs.batches import Batch, Mask, stack_actions
 from crl_envs.errors import AgentError
-from crl_envs.runner.meter import Meter, Tick, Visit
+from crl_envs.runner.meter import LoneTick, Meter, Tick, Visit
 from crl_envs.stream.playback import stream_info
 from crl_envs.stream.vector_info import Info, InfoTable, add_final
+
+
+class Place(NamedTuple):
+    """Which of its visits a MeteredEnv is playing, and what the earlier ones spent."""
+
+    position: int = 0
+    steps: int = 0
+    episodes: int = 0
 
 
 class MeteredEnv(VectorEnv[Any, Any, Any]):
@@ -21,10 +29,19 @@ class MeteredEnv(VectorEnv[Any, Any, Any]):
     It covers one experience or, on the track that hides boundaries, the whole stream. Near the end of a budget only
     the copies under `live` play; the others ignore their actions and give no transition. `tick` is `step` without
     the info dict. The runner owns the seeds, so `reset` only returns the current observations.
+
+    With a `place`, it takes over a meter that is already there.
     """
 
-    def __init__(self, meter: Meter, visits: Sequence[Visit], after_tick: Callable[[], None] | None = None) -> None:
-        self._meter, self._visits, self._after_tick = meter, visits, after_tick
+    def __init__(
+        self,
+        meter: Meter,
+        visits: Sequence[Visit],
+        after_tick: Callable[[], None] | None = None,
+        safe_point: Callable[["MeteredEnv"], None] | None = None,
+        place: Place | None = None,
+    ) -> None:
+        self._meter, self._visits, self._after_tick, self._safe_point = meter, visits, after_tick, safe_point
         self._scenario = meter.stage.scenario
         self.num_envs, self.track = meter.num_envs, self._scenario.track
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
@@ -37,10 +54,13 @@ class MeteredEnv(VectorEnv[Any, Any, Any]):
             None if any(v.experience.steps for v in visits) else sum(v.experience.budget for v in visits)
         )
         """The whole budget, if it is in episodes."""
-        self._position, self._steps_before, self._episodes_before = 0, 0, 0
+        self._position, self._steps_before, self._episodes_before = place or Place()
         self._table: InfoTable | None = None
-        self.resumed = False
-        meter.begin(visits[0])
+        self.resumed = place is not None
+        """Whether the agent has spent part of this budget before an interruption."""
+        if place is None:
+            meter.begin(visits[0])
+        self._spent_at_start = self.spent_steps
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # A copied agent must not get a second budget.
@@ -100,8 +120,24 @@ class MeteredEnv(VectorEnv[Any, Any, Any]):
             return tick._replace(observations=meter.observations)
         return tick
 
+    def tick_one(self, action: Any) -> LoneTick:
+        """`tick` for a lone copy, without batches."""
+        meter = self._meter
+        if not meter.is_direct or meter.done or len(self._visits) > 1:
+            return self.tick(stack_actions(self.single_action_space, [action])).lone()
+        result = meter.step_one(action)
+        if self._after_tick:
+            self._after_tick()
+        return result
+
     def checkpoint(self) -> None:
         """Mark a point between updates where the agent's `state_dict` is complete. It saves only if a save is due."""
+        if self._safe_point:
+            self._safe_point(self)
+
+    @property
+    def place(self) -> Place:
+        return Place(self._position, self._steps_before, self._episodes_before)
 
     def _info(self) -> InfoTable:
         if self._table is None:
@@ -112,7 +148,7 @@ class MeteredEnv(VectorEnv[Any, Any, Any]):
         return self._table
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Batch, Info]:
-        if options or self.spent_steps:
+        if options or self.spent_steps > self._spent_at_start:
             raise AgentError(
                 "the runner's envs reset themselves: call reset() only before the first step, without options"
             )

@@ -1,49 +1,102 @@
-"""Run an agent through a scenario, for one lifetime or several, into a new run folder."""
+"""Run an agent through a scenario, for one lifetime or several, into a run folder."""
 
-import os
-from collections.abc import Mapping
-from contextlib import nullcontext
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from crl_envs.agent import AgentFactory
+from crl_envs.errors import require, resolve
 from crl_envs.loading import ScenarioSource, load_scenario
-from crl_envs.record.layout import lifetime_folder
+from crl_envs.record.claim import check_claim, claimed, reopen
 from crl_envs.record.reader import Run, load_run
-from crl_envs.record.writer import create_run
-from crl_envs.runner.dispatch import play_jobs
-from crl_envs.runner.job import Job
-from crl_envs.runner.naming import agent_name
+from crl_envs.runner.dispatch import open_player
+from crl_envs.runner.plan import PathLike, Plan, plan_run
 from crl_envs.runner.progress import showing_progress
-from crl_envs.scenario.model import MAX_COPIES
-from crl_envs.scenario.values import as_count, as_seed
-from crl_envs.suite import default_lifetimes, tuned_settings
+from crl_envs.runner.resumable import SAVE_EVERY
 
-DEFAULT_COPIES = 8
+_logger = logging.getLogger(__name__)
+
+
+def play_plans(
+    plans: Sequence[Plan],
+    *,
+    resume: bool = False,
+    workers: int | None = 1,
+    backend: str = "local",
+    backend_options: Mapping[str, Any] | None = None,
+    progress: bool = False,
+    tensorboard: bool = False,
+) -> None:
+    """A lone run stops at its first error. Among several, the other lifetimes are played before that is raised."""
+    for plan in plans:
+        check_claim(plan.folder, plan.scenario, plan.details, resume)
+    if tensorboard:
+        require("tensorboard", "baselines")
+    jobs, errors = [job for plan in plans for job in plan.jobs], []
+    with ExitStack() as stack:
+        play = stack.enter_context(open_player(jobs, workers, backend, backend_options))
+        for plan in plans:
+            stack.enter_context(claimed(plan.folder, plan.scenario, plan.details, resume))
+        unfinished = [job for job in jobs if reopen(job.folder)]
+        for plan in plans if tensorboard else ():
+            stack.enter_context(resolve("crl_envs.report.tensorboard:following_to_tensorboard")(plan.folder))
+        if progress:
+            stack.enter_context(showing_progress(plans[0].scenario, [job.folder for job in jobs]))
+        for job, error in stack.enter_context(closing(play(unfinished))):
+            if len(plans) == 1:
+                raise error
+            _logger.warning("%s failed, and the others carry on: %s: %s", job.folder, type(error).__name__, error)
+            errors.append(error)
+    if errors:
+        errors[0].add_note(f"{len(errors)} of {len(jobs)} lifetimes failed, and the others are finished")
+        raise errors[0]
 
 
 def run_scenario(
     scenario: ScenarioSource,
     agent: str | AgentFactory,
-    out: str | os.PathLike[str],
+    out: PathLike,
     *,
     lifetimes: int | None = None,
     num_envs: int | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
+    config_file: PathLike | None = None,
+    resume: bool = False,
+    save_every: float = SAVE_EVERY,
+    workers: int | None = 1,
+    backend: str = "local",
+    backend_options: Mapping[str, Any] | None = None,
     progress: bool = False,
+    gif: PathLike | None = None,
+    tensorboard: bool = False,
 ) -> Run:
-    """Lifetime `k` has the seed `seed + k`. Everything is checked before `out` is created."""
-    scenario, folder = load_scenario(scenario), Path(out)
-    lifetimes = default_lifetimes(scenario) if lifetimes is None else lifetimes
-    settings = {**tuned_settings(scenario, agent_name(agent)), **(settings or {})}
-    copies = (
-        scenario.num_envs or DEFAULT_COPIES if num_envs is None else as_count(num_envs, "num_envs", maximum=MAX_COPIES)
+    """Lifetime `k` has the seed `seed + k`. Everything is checked before `out` is created.
+
+    `workers` lifetimes run at once, each in its own process; None means one for each core. With `resume`, the run
+    that is in `out` carries on, or begins if there is none. `gif` is a file for a film of the first lifetime.
+    """
+    plan = plan_run(
+        load_scenario(scenario),
+        agent,
+        Path(out),
+        settings,
+        lifetimes=lifetimes,
+        num_envs=num_envs,
+        seed=seed,
+        config_file=config_file,
+        save_every=save_every,
+        gif=gif,
     )
-    seeds = [as_seed(seed) + index for index in range(as_count(lifetimes, "lifetimes", maximum=100_000))]
-    jobs = [Job(scenario, agent, settings, own, copies, lifetime_folder(folder, k)) for k, own in enumerate(seeds)]
-    jobs[0].make_agent()
-    create_run(folder, scenario, {"agent": agent_name(agent), "settings": settings, "seeds": seeds, "num_envs": copies})
-    with showing_progress(scenario, [job.folder for job in jobs]) if progress else nullcontext():
-        play_jobs(jobs)
-    return load_run(folder)
+    play_plans(
+        [plan],
+        resume=resume,
+        workers=workers,
+        backend=backend,
+        backend_options=backend_options,
+        progress=progress,
+        tensorboard=tensorboard,
+    )
+    return load_run(plan.folder)

@@ -1,0 +1,54 @@
+"""`crl evaluate`."""
+
+import argparse
+import json
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+
+from crl_envs.errors import RecordError
+from crl_envs.record.layout import lifetime_folder
+from crl_envs.record.reader import load_run
+from crl_envs.runner.trained import evaluate_agent, load_agent, scenario_of
+from crl_envs.scenario.values import as_count
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="DIR", help="a run folder")
+    add("--lifetime", metavar="K", help="default: every finished lifetime")
+    add("--episodes", metavar="N", help="for each task (default: as in the run's last evaluation)")
+    add("--seed", metavar="S", help="play other episodes than the run did")
+    add("--agent", metavar="MODULE:CLASS", help="your own agent, which is never imported on the folder's word")
+    add("--agent-config", metavar="FILE", help="the file that the run was given")
+    add("--scenario", metavar="SCENARIO", help="the run's scenario, if it needs your own code")
+    add("--json", action="store_true", help="print every episode's return, by lifetime and task")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    run = load_run(arguments.folder)
+    scenario, finished = (
+        scenario_of(run, arguments.scenario),
+        {item.folder for item in run.lifetimes if item.is_finished},
+    )
+    chosen = [index for index in range(len(run.details["seeds"])) if lifetime_folder(run.folder, index) in finished]
+    if arguments.lifetime is not None:
+        chosen = [as_count(arguments.lifetime, "--lifetime", minimum=0)]
+    if not chosen:
+        raise RecordError(f"{run.folder} has no finished lifetime; resume the run first")
+    results = {}
+    for index in chosen:
+        agent = load_agent(run, index, agent=arguments.agent, scenario=scenario, config_file=arguments.agent_config)
+        results[index] = evaluate_agent(agent, scenario, arguments.episodes, arguments.seed)
+    if arguments.json:
+        lifetimes = [{"lifetime": index, "returns": returns} for index, returns in results.items()]
+        print(json.dumps({"format": 1, "lifetimes": lifetimes}, default=np.ndarray.tolist))
+        return
+    table = Table("task", "episodes", "mean return", "lowest lifetime", "highest lifetime")
+    for name in results[chosen[0]]:
+        played = [returns[name] for returns in results.values() if len(returns[name])]
+        means = [item.mean() for item in played]
+        cells = [f"{summary(means):.4g}" if means else "-" for summary in (np.mean, np.min, np.max)]
+        table.add_row(name, str(sum(map(len, played))), *cells)
+    Console(markup=False, highlight=False, emoji=False).print(table)

@@ -1,0 +1,107 @@
+"""Give a run folder to one process at a time, and let only the same run carry on in it."""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from crl_envs.errors import RecordError
+from crl_envs.record import layout
+from crl_envs.record.reader import read_json
+from crl_envs.record.state import load_state
+from crl_envs.record.writer import (
+    check_free,
+    create_run,
+    ending,
+    json_text,
+    library_versions,
+    partial_of,
+    rewind,
+    unwritable,
+    write_json,
+)
+from crl_envs.scenario.model import Scenario
+
+_logger = logging.getLogger(__name__)
+
+
+def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:
+    for name in {**stored, **wanted}:
+        was, now = stored.get(name), wanted.get(name)
+        if isinstance(was, dict) and isinstance(now, dict):
+            yield from _differences(was, now)
+        elif json_text(was) != json_text(now) and was != now:  # The texts agree on NaN, the values on 1 and 1.0.
+            was, now = (f"{value!r:.80}" if name in side else "unset" for value, side in ((was, stored), (now, wanted)))
+            yield f"{name} was {was} and is now {now}"
+
+
+def check_claim(folder: Path, scenario: Scenario, details: Mapping[str, Any], resume: bool) -> bool:
+    """Refuse a folder that the run could not have, touching nothing, and say whether the run has begun in it."""
+    path = folder / layout.RUN
+    if not (resume and path.is_file()):
+        check_free(folder)
+        return False
+    if path.stat().st_size == 0 and not layout.lifetime_folder(folder, 0).exists():
+        return False  # A run was killed while it created the folder.
+    stored = read_json(path)
+    wanted = json.loads(json_text({"format": layout.FORMAT, "scenario": scenario.name, **details}))
+    changes = list(_differences({name: stored.get(name) for name in wanted}, wanted))
+    if stored.get("digest") != scenario.digest:
+        changes.append(f"the scenario differs from {folder / layout.SCENARIO}")
+    if changes:
+        raise RecordError(f"cannot resume {folder}: {'; '.join(changes)}. Repeat the first run, or use a new folder")
+    return True
+
+
+@contextmanager
+def claimed(folder: Path, scenario: Scenario, details: Mapping[str, Any], resume: bool) -> Iterator[None]:
+    """Create the run or take it up again. The system frees the lock when its holder dies, however it dies."""
+    lock = FileLock(folder / layout.LOCK)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise RecordError(f"another run is writing to {folder}; wait for it, or choose another folder") from None
+    except OSError as error:
+        raise unwritable(folder, error) from error
+    try:
+        if check_claim(folder, scenario, details, resume):
+            if changes := list(_differences(read_json(folder / layout.RUN).get("versions", {}), library_versions())):
+                _logger.warning("%s may not continue exactly: %s", folder, "; ".join(changes))
+        else:
+            for path in (folder / layout.SCENARIO, folder / layout.RUN):
+                partial_of(path).unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
+            create_run(folder, scenario, details)
+        yield
+    finally:
+        lock.release()
+
+
+def _summary(lifetime: Path) -> dict[str, Any]:
+    return read_json(lifetime / layout.SUMMARY) if (lifetime / layout.SUMMARY).exists() else {}
+
+
+def reopen(lifetime: Path) -> bool:
+    """Drop what a lifetime recorded after its last save, which it will play again, and say if it is unfinished."""
+    saved = lifetime / layout.RESUME
+    if _summary(lifetime).get("status") == "finished":
+        saved.unlink(missing_ok=True)
+        return False
+    try:
+        mark = load_state(saved, only="record")["record"] if saved.exists() else None
+    except RecordError as error:
+        raise RecordError(f"{error}. Delete it to play this lifetime from its start") from None
+    rewind(lifetime, mark)
+    return True
+
+
+def close_abandoned(lifetime: Path, error: BaseException) -> None:
+    """Say how a lifetime ended if its own process could not."""
+    with suppress(RecordError):
+        if (summary := _summary(lifetime)).get("status") == "running":
+            write_json(lifetime / layout.SUMMARY, summary | ending(error))

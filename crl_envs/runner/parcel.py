@@ -1,0 +1,128 @@
+"""Send a user's agents and envs to another process, and bring errors back.
+
+The other process never runs the user's script. What the script defines travels by value, and the ids that it registers
+travel with it. These parcels pass only between the processes of one run; none is ever stored.
+"""
+
+import copy
+import importlib.abc
+import importlib.util
+import os
+import pickle
+import site
+import sys
+import sysconfig
+import traceback
+import warnings
+from contextlib import suppress
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+from crl_envs.errors import CrlError
+
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "CRL_ATARI_PROCESSES"), "1"
+)
+"""The environment of a process that has one core to itself."""
+OWN_PACKAGES = ("crl_envs", "crl_baselines", "crl_leaderboard", "habitat_continual")
+
+
+class WorkerError(CrlError, RuntimeError):
+    """Work cannot be sent to another process, or that process was lost."""
+
+
+def pack(value: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise WorkerError(
+            f"the agent or an env cannot be sent to another process ({error}); create what cannot be pickled inside "
+            "its constructor, or run locally with one worker"
+        ) from error
+
+
+def _registered() -> list[bytes]:
+    specs = []
+    for spec in list(gym.registry.values()):
+        with suppress(Exception):  # An id that cannot travel is an error only if the other side asks for it.
+            if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+                spec = copy.copy(spec)
+                spec.entry_point = load_env_creator(str(spec.entry_point))
+            specs.append(pack(spec))
+    return specs
+
+
+def _own_sources() -> dict[str, tuple[str, bytes]]:
+    """The file name and the text of each imported module that is not part of an installed package."""
+    installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    sources = {}
+    for name, module in list(sys.modules.items()):
+        with suppress(OSError, TypeError):
+            file = vars(module).get("__file__") or ""
+            if file.endswith(".py") and not file.startswith(installed) and name.split(".")[0] not in OWN_PACKAGES:
+                sources[name] = file, Path(file).read_bytes()
+    return sources
+
+
+class _Shipped(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
+    """Imports the sender's own modules on a machine that has no copy of them."""
+
+    def __init__(self, sources: dict[str, tuple[str, bytes]]) -> None:
+        self._files = {name: file for name, (file, _) in sources.items()}
+        self._texts = dict(sources.values())
+
+    def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if fullname in self._files:
+            return importlib.util.spec_from_loader(fullname, self)
+        is_folder = any(name.startswith(f"{fullname}.") for name in self._files)
+        return ModuleSpec(fullname, None, is_package=True) if is_folder else None
+
+    def get_filename(self, fullname: str) -> str:
+        return self._files[fullname]
+
+    def get_data(self, path: str) -> bytes:
+        if path not in self._texts:
+            raise FileNotFoundError(path)
+        return self._texts[path]
+
+
+def surroundings(elsewhere: bool = False) -> bytes:
+    """What another process must `adopt` before it opens a parcel. `elsewhere`, it may not see this machine's files."""
+    return pickle.dumps((list(map(os.path.abspath, sys.path)), _own_sources() if elsewhere else {}, _registered()))
+
+
+def adopt(parcel: bytes) -> None:
+    paths, sources, specs = pickle.loads(parcel)
+    sys.path.extend(path for path in paths if path not in sys.path)
+    if sources:
+        sys.meta_path.append(_Shipped(sources))
+    # A module that is imported later registers its ids a second time.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    for item in specs:
+        with suppress(Exception):
+            spec = pickle.loads(item)
+            gym.registry[spec.id] = spec
+
+
+def pack_error(error: BaseException) -> bytes:
+    """The error with its traceback as text. One that does not survive pickling becomes a RuntimeError."""
+    text = "".join(traceback.format_exception(error))
+    try:
+        parcel = pack((error, text))
+        pickle.loads(parcel)
+    except Exception:
+        stand_in = RuntimeError(f"{type(error).__name__}: {error}")
+        stand_in.__notes__ = getattr(error, "__notes__", [])
+        parcel = pack((stand_in, text))
+    return parcel
+
+
+def unpack_error(parcel: bytes) -> Any:
+    error, text = pickle.loads(parcel)
+    error.__cause__ = WorkerError(f"in the worker:\n{text}")
+    return error

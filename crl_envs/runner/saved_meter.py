@@ -1,0 +1,127 @@
+"""Save the episodes that are running, and bring them back in another process.
+
+A back end with `snapshot` gives its state. For any other env the actions since the last seeded reset are kept and
+played again, which restores any env that follows its seed.
+"""
+
+import time
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from crl_envs.batches import Batch, arrays_in, check_actions, map_arrays, row
+from crl_envs.record.writer import LifetimeLog
+from crl_envs.runner.meter import Meter, Tick, Visit
+from crl_envs.scenario.model import Task
+from crl_envs.seeding import derive_seed
+from crl_envs.stream.stage import Stage
+
+MOST_REPLAYED_STEPS = 2_000_000
+MOST_REPLAYED_SECONDS = 600.0
+_CHUNK = 1024
+
+
+class _Tape:
+    """The actions since the visit `first` began, and what it would cost to play them again."""
+
+    def __init__(self, first: int) -> None:
+        self.first, self.steps, self.seconds = first, 0, 0.0
+        self._chunks: list[Batch] = []
+        self._recent: list[Batch] = []
+
+    def add(self, actions: Batch, steps: int, seconds: float) -> bool:
+        """Keep one tick's actions, and say whether the tape is still worth having."""
+        self._recent.append(actions)
+        self.steps, self.seconds = self.steps + steps, self.seconds + seconds
+        if len(self._recent) == _CHUNK:
+            self.chunks()
+        return self.steps <= MOST_REPLAYED_STEPS and self.seconds <= MOST_REPLAYED_SECONDS
+
+    def chunks(self) -> list[Batch]:
+        if self._recent:
+            self._chunks.append(map_arrays(lambda *ticks: np.stack(ticks), *self._recent))
+            self._recent = []
+        return self._chunks
+
+
+class SavedMeter(Meter):
+    def __init__(self, stage: Stage, log: LifetimeLog | None, watcher: Callable[[Stage], None] | None = None) -> None:
+        super().__init__(stage, log, watcher)
+        self._tape: _Tape | None = None
+        self._needs_tape: dict[Task, bool] = {}
+
+    def begin(self, visit: Visit) -> None:
+        afresh, task = not self.carries_on, visit.experience.task
+        super().begin(visit)
+        if afresh:
+            if task not in self._needs_tape:
+                self._needs_tape[task] = self.stage.copies.snapshot() is None
+            self._tape = _Tape(visit.position) if self._needs_tape[task] else None
+
+    def step(self, actions: Batch) -> Tick:
+        if self._tape is None:
+            return super().step(actions)
+        if type(actions) is not np.ndarray:
+            actions = check_actions(self.stage.spaces.action, actions, self.num_envs)
+        kept, began = map_arrays(np.copy, actions), time.perf_counter()
+        tick = super().step(actions)
+        if not self._tape.add(kept, self.num_envs, time.perf_counter() - began):
+            self._tape = None
+        return tick
+
+    def _fingerprint(self) -> list[int]:
+        arrays = [*arrays_in(self.observations), self.returns, self.lengths, self.episode_numbers]
+        return [self.cursor.steps, *(zlib.crc32(array.tobytes()) for array in arrays if not array.dtype.hasobject)]
+
+    def state(self) -> dict[str, Any] | None:
+        """None if no episode is running."""
+        if self.done and not self.carries_on:
+            return None
+        state: dict[str, Any] = {
+            "visit": self.visit.position,
+            "counts": (self.cursor.steps, self.cursor.episodes, self.next_episode, self.done),
+            "episodes": (self.returns, self.lengths, self.episode_numbers),
+            "live": np.ones(self.num_envs, bool) if self.live is None else self.live,
+        }
+        if self._tape and not any(array.dtype.hasobject for array in arrays_in(tuple(self._tape.chunks()))):
+            state |= {"tape": (self._tape.first, self._tape.chunks()), "fingerprint": self._fingerprint()}
+        elif (snapshot := self.stage.copies.snapshot()) is not None:
+            state |= {"snapshot": snapshot, "observations": self.observations}
+        return state
+
+    def restore(self, state: Mapping[str, Any], visits: Sequence[Visit]) -> bool:
+        """Say whether the running episodes came back. If not, they are recorded as cut, and start again."""
+        visit = visits[state["visit"]]
+        if "tape" in state and self._replay(*state["tape"], visits, visit) == state["fingerprint"]:
+            return True
+        exact, self.carries_on = "snapshot" in state, False
+        self.begin(visit if exact else visit._replace(seed=derive_seed(visit.seed, "resume", self.total_steps)))
+        self._tape = None
+        self.cursor.steps, self.cursor.episodes, self.next_episode, self.done = state["counts"]
+        self.returns[:], self.lengths[:], self.episode_numbers[:] = state["episodes"]
+        self.set_live(state["live"])
+        if exact:
+            self.stage.copies.restore(state["snapshot"])
+            self.observations = state["observations"]
+        else:
+            self._record(self.lengths.nonzero()[0], np.zeros(self.num_envs, bool), cut=True)
+        return exact
+
+    def _replay(self, first: int, chunks: Sequence[Batch], visits: Sequence[Visit], last: Visit) -> list[int] | None:
+        """Play a tape off the record, and give the fingerprint of where it leads."""
+        kept = self._log, self._watcher, self.total_steps
+        self._log = self._watcher = None
+        try:
+            self.begin(visits[first])
+            for chunk in chunks:
+                for index in range(len(arrays_in(chunk)[0])):
+                    if self.done and self.visit is last:
+                        return None
+                    self.step(row(chunk, index))
+                    if self.done and self.visit is not last:
+                        self.begin(visits[self.visit.position + 1])
+            return self._fingerprint() if self.visit is last else None
+        finally:
+            self._log, self._watcher, self.total_steps = kept
