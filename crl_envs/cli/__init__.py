@@ -14,6 +14,12 @@ COMMANDS = {
     "validate": ("crl_envs.cli.validate", "check a scenario without running it"),
     "run": ("crl_envs.cli.run", "run an agent through a scenario"),
     "metrics": ("crl_envs.cli.metrics", "score a run"),
+    "evaluate": ("crl_envs.cli.evaluate", "load a trained agent and evaluate it"),
+    "report": ("crl_envs.cli.report", "compare runs in one HTML page, with figures and CSV"),
+    "card": ("crl_envs.cli.card", "measure a scenario's references, and whether its tasks conflict"),
+    "submit": ("crl_leaderboard.commands.submit", "pack a run of a benchmark into a submission"),
+    "verify": ("crl_leaderboard.commands.verify", "replay a submission and recompute its scores"),
+    "leaderboard": ("crl_leaderboard.commands.leaderboard", "verify all submissions and build the site"),
 }
 
 

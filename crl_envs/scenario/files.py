@@ -98,7 +98,7 @@ class _YamlReader:
         return merged | own
 
 
-def _read_yaml(text: str, text_keys: Collection[str]) -> Any:
+def read_yaml(text: str, text_keys: Collection[str]) -> Any:
     try:
         return _YamlReader(text).document(text_keys)
     except yaml.MarkedYAMLError as error:
@@ -138,7 +138,7 @@ def read_file(path: Path, text_keys: Collection[str] = ()) -> Any:
         raise ScenarioError(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ScenarioError("is not UTF-8 text; save it as UTF-8") from None
-    data = _read_json(text) if path.suffix.lower() == ".json" else _read_yaml(text, text_keys)
+    data = _read_json(text) if path.suffix.lower() == ".json" else read_yaml(text, text_keys)
     if data is None:
         raise ScenarioError("the file is empty")
     return data

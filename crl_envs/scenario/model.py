@@ -120,7 +120,8 @@ class Experience(_Value):
     """A task and a budget of either steps or episodes, which is a total over all copies.
 
     `seed` fixes the env seeds that the runner would otherwise derive from the lifetime's seed. `boundary` says how
-    this experience ends, where that differs from the scenario's setting.
+    this experience ends, where that differs from the scenario's setting. In evaluation, `horizon` is the span of
+    steps over which to sample the drift of a task that the scenario never learns.
     """
 
     task: Task
@@ -129,6 +130,7 @@ class Experience(_Value):
     _: KW_ONLY
     seed: int | None = None
     boundary: str | None = None
+    horizon: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.task, Task):
@@ -139,6 +141,7 @@ class Experience(_Value):
         self._read("steps", as_count, optional=True)
         self._read("episodes", as_count, optional=True)
         self._read("seed", as_seed, optional=True)
+        self._read("horizon", as_count, optional=True)
         self._read("boundary", _one_of(BOUNDARIES), optional=True)
 
     @property
@@ -305,7 +308,8 @@ class Scenario(_Value):
     @cached_property
     def horizons(self) -> dict[Task, int]:
         """Each task's first budget of learning steps, over which evaluation samples its drift."""
-        return {item.task: item.steps for item in reversed(self.experiences) if item.steps}
+        stated = {e.task: e.horizon for block in self.distinct_blocks for e in block.experiences if e.horizon}
+        return stated | {item.task: item.steps for item in reversed(self.experiences) if item.steps}
 
     def continues(self, experience: Experience) -> bool:
         """Whether running episodes carry on into the next task when `experience` ends."""

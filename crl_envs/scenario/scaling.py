@@ -27,7 +27,8 @@ def scaled(scenario: Scenario, factor: float) -> Scenario:
 
     def resized(item: Experience, by: float) -> Experience:
         budget = max(1, round(item.budget * by))
-        return replace(item, task=paced(item.task), steps=item.steps and budget, episodes=item.episodes and budget)
+        item = replace(item, task=paced(item.task), horizon=item.horizon and max(1, round(item.horizon * factor)))
+        return replace(item, steps=item.steps and budget, episodes=item.episodes and budget)
 
     def rebuilt(block: Block) -> Block:
         by = factor if block.is_learning_allowed else min(factor, 1)

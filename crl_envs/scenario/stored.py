@@ -20,7 +20,7 @@ from crl_envs.scenario.values import as_count, as_fields, as_list
 FORMAT = 1
 SETTINGS = ("version", "track", "observe", "boundary", "pad", "eval_every", "num_envs", "references", "description")
 _OBJECT = "$python"
-_BUDGET_KEYS = ("steps", "episodes", "seed", "boundary")
+_BUDGET_KEYS = ("steps", "episodes", "seed", "boundary", "horizon")
 _TASK_KEYS = ("env", "params", "label", "variant", "max_episode_steps", "wrappers")
 
 

@@ -16,6 +16,7 @@ from crl_envs.stream.layout import context_values, layout_of
 class Stage:
     """Keeps one back end of each kind open, so that returning to a task reuses what is costly to build."""
 
+    task: Task
     copies: Copies
     """The current task as the agent sees it."""
     backend: Copies
@@ -52,6 +53,7 @@ class Stage:
             self._backends[kind] = self._transport.open(
                 kind, self.num_envs, evaluation=self.evaluation, render=self._render
             )
+        self.task = task
         self.copies = self.backend = self._backends[kind]
         self.backend.load(task, in_place)
         if self.scenario.observe or self._layout.own[task] != self._layout.shared:
