@@ -1,0 +1,1 @@
+"""The embedded back end: a rasteriser and a walking model in Numba."""

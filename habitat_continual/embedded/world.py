@@ -1,0 +1,92 @@
+"""A scene on the embedded back end."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from habitat_continual.embedded import paths
+from habitat_continual.embedded.drawing import Model, draw
+from habitat_continual.embedded.mesh_files import read_mesh
+from habitat_continual.embedded.paths import INSET, Spot
+from habitat_continual.embedded.surface import TILE, walkable_surface
+from habitat_continual.homes.building import Home, build_home
+from habitat_continual.mesh import Point
+from habitat_continual.props import Prop
+from habitat_continual.scene_files import SceneFile
+from habitat_continual.world import Camera, Images, Route, World
+
+_SNAP_REACH = round(2 / TILE)
+
+
+class EmbeddedWorld(World):
+    def __init__(self, source: Home | SceneFile) -> None:
+        mesh = build_home(source) if isinstance(source, Home) else read_mesh(source)
+        self.surface = surface = walkable_surface(mesh.corners)
+        self.corners, self._model = paths.find_corners(surface), Model(mesh)
+        self.extent = tuple(np.ptp(mesh.corners, axis=(0, 1)).tolist())
+        sizes = np.bincount(surface.islands)
+        self.island_areas = (sizes * TILE**2).tolist()
+        self._island_tiles = np.split(np.argsort(surface.islands, kind="stable"), np.cumsum(sizes)[:-1])
+        arrays = (*surface, *self.corners, *self._island_tiles)
+        self.nbytes = self._model.nbytes + sum(item.nbytes for item in arrays if isinstance(item, np.ndarray))
+
+    def _on_grid(self, point: Point) -> Point:
+        origin = self.surface.origin
+        return (point[0] - origin[0]) / TILE, point[1] / TILE, (point[2] - origin[1]) / TILE
+
+    def spot(self, point: Point) -> Spot:
+        surface = self.surface
+        return paths.locate(surface.column_starts, surface.width, surface.heights, *self._on_grid(point), _SNAP_REACH)
+
+    def point(self, tile: int, x: float, z: float) -> Point:
+        origin = self.surface.origin
+        return origin[0] + x * TILE, self.surface.heights.item(tile), origin[1] + z * TILE
+
+    def point_on(self, island: int, rng: np.random.Generator) -> Point:
+        tiles, (pick, x, z) = self._island_tiles[island], rng.random(3).tolist()
+        tile, places, side = tiles.item(int(pick * len(tiles))), self.surface.places, 1 - 2 * INSET
+        return self.point(tile, places.item(tile, 0) + INSET + x * side, places.item(tile, 1) + INSET + z * side)
+
+    def snap(self, point: Point) -> tuple[Point, int] | None:
+        tile, x, _, z = self.spot(point)
+        return None if tile < 0 else (self.point(tile, x, z), self.surface.islands.item(tile))
+
+    def is_covered(self, point: Point) -> bool:
+        return bool(self.surface.covered[self.spot(point)[0]])
+
+    def slide(self, start: Point, target: Point) -> Point:
+        if (spot := self.spot(start))[0] < 0:
+            return start
+        x, _, z = self._on_grid(target)
+        return self.point(*paths.slide(self.surface.links, self.surface.places, spot, x, z))
+
+    def route(self, goal: Point) -> Route:
+        return _Route(self, goal)
+
+    def draw(self, camera: Camera, eye: Point, yaw: float, props: Sequence[Prop]) -> Images:
+        return draw(self._model, camera, eye, yaw, props)
+
+
+class _Route:
+    def __init__(self, world: EmbeddedWorld, goal: Point) -> None:
+        self._world, self._goal, corners = world, world.spot(goal), world.corners
+        self._left, self._onward = np.empty(len(corners.tiles)), np.empty(len(corners.tiles), np.int64)
+        paths.spread(world.surface.links, *corners, self._goal, self._left, self._onward)
+
+    def _first_leg(self, start: Spot) -> tuple[float, int]:
+        if start[0] < 0 or self._goal[0] < 0:
+            return math.inf, -1
+        links, corners = self._world.surface.links, self._world.corners
+        return paths.first_leg(links, corners.tiles, corners.points, self._left, self._goal, start)
+
+    def distance(self, start: Point) -> float:
+        return self._first_leg(self._world.spot(start))[0] * TILE
+
+    def path(self, start: Point) -> list[Point]:
+        spots, corners = [self._world.spot(start)], self._world.corners
+        length, corner = self._first_leg(spots[0])
+        while corner >= 0:
+            spots.append((corners.tiles.item(corner), *corners.points[corner, :3].tolist()))
+            corner = self._onward.item(corner)
+        return [self._world.point(tile, x, z) for tile, x, _, z in (*spots, self._goal)] if length < math.inf else []

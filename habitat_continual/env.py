@@ -1,0 +1,201 @@
+"""`HabitatTask-v0`: one task in one scene, which a stream reconfigures in place."""
+
+import copy
+import math
+import operator
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from crl_envs.backends.generic import OUTCOMES_KEY
+from crl_envs.errors import ActionError, ScenarioError, TaskError, located
+from crl_envs.scenario.values import as_choice, as_number
+from habitat_continual.actions import ACTIONS, Action
+from habitat_continual.options import typed_options
+from habitat_continual.scene_files import checksum_of
+from habitat_continual.sensors import Sensors, SimulatorOptions
+from habitat_continual.simulator import NoPointError, Simulator
+from habitat_continual.tasks import TASKS, HabitatTask, State
+
+Observation = dict[str, NDArray[Any]]
+_STARTS, _TRIAL_STARTS = 200, 10
+"""A scene that passes its trial within the second number is all but sure to give every episode within the first."""
+_RENDER_WIDTH = 256
+_NEAR_ENOUGH = 0.5
+
+
+@dataclass(frozen=True)
+class _Parameters(SimulatorOptions):
+    scene: str | os.PathLike[str] = "home:0"
+    checksum: str | None = None
+    task: Any = "point_nav"
+    actions: Any = None
+
+
+class HabitatEnv(gym.Env[Observation, int]):
+    """An episode depends only on the parameters, its seed and its actions. It has no time limit of its own.
+
+    Keyword arguments:
+        scene: a mesh file, or a generated home such as "home:7". With `checksum`, another file is refused.
+        task, actions: registered names, or mappings of `type` and options.
+        brightness: multiplies the RGB image, and can drift.
+        backend, sensors, resolution, hfov, sensor_height, max_depth: see `SimulatorOptions`.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
+    sim: Simulator
+    task: HabitatTask
+    actions: list[Action]
+    state: State
+
+    def __init__(self, render_mode: str | None = None, **params: Any) -> None:
+        self.render_mode = render_mode and as_choice(render_mode, self.metadata["render_modes"], "render_mode")
+        self._params: dict[str, Any] | None = None
+        self._task_entry: dict[str, Any] = {}
+        self._is_running = self._has_switched = False
+        self.reconfigure(**params)
+        try:
+            self._start(np.random.default_rng(0), _TRIAL_STARTS)
+        except NoPointError as error:
+            raise ScenarioError(str(error), "task") from None
+
+    def reconfigure(self, brightness: float = 1.0, **params: Any) -> None:
+        """Take a whole new set of parameters. A running episode carries on, with a new goal if need be."""
+        self._brightness = as_number(brightness, "brightness")
+        if self._brightness < 0:
+            raise ScenarioError(f"cannot be negative, got {brightness}", "brightness")
+        if params == self._params:
+            return
+        given = _Parameters(**typed_options(_Parameters, params))
+        if not isinstance(given.scene, str | os.PathLike):
+            raise ScenarioError(f"expected a name or a path, got {given.scene!r:.80}", "scene")
+        scene = os.fspath(given.scene)
+        with located("task"):
+            entry = TASKS.described(given.task)
+        task = self.task if entry == self._task_entry else TASKS.build(entry)
+        actions = ACTIONS.each(task.actions if given.actions is None else given.actions, ACTIONS.build, "actions")
+        sensors = Sensors(given, task)
+        if given.checksum is not None and checksum_of(scene) != given.checksum:
+            raise ScenarioError("is not the file that this scenario was built with: its checksum differs", source=scene)
+        is_new = self._params is None or given.backend != self.sim.backend
+        if is_new or scene != self.sim.scene or task is not self.task:
+            self._enter(given, scene, task, sensors, is_new)
+        self.sim.camera, self.sim.sensor_height = sensors.camera, given.sensor_height
+        self.actions, self._sensors, self._params, self._task_entry = actions, sensors, copy.deepcopy(params), entry
+        self._must_stop = any(action.ends_episode for action in actions)
+        self.observation_space, self.action_space = sensors.space(), gym.spaces.Discrete(len(actions))
+
+    def _enter(self, given: _Parameters, scene: str, task: HabitatTask, sensors: Sensors, is_new: bool) -> None:
+        if is_new:
+            self.sim = Simulator(scene, given.backend, sensors.camera, given.sensor_height)
+        self.sim.load_scene(scene)
+        self.sim.set_lighting()
+        self.task, self._has_switched = task, True
+        task.on_scene_change(self.sim)
+        self._dressing = tuple(self.sim.objects), self.sim.lighting
+
+    def _look(self, travelled: float, distance: float | None = None) -> State:
+        sim, goal = self.sim, self.task.goal
+        if distance is None:
+            distance = math.inf if goal is None else sim.geodesic_distance(sim.position, goal)
+        return State(sim.position, sim.yaw, sim.collided, distance, travelled)
+
+    def _begins_here(self, rng: np.random.Generator) -> bool:
+        sim, task = self.sim, self.task
+        sim.objects, sim.lighting = list(self._dressing[0]), self._dressing[1]
+        try:
+            task.on_episode_start(sim, rng)
+        except NoPointError:
+            return False
+        self.state, self._has_switched = self._look(0.0), False
+        return task.goal is None or self.state.distance < math.inf
+
+    def _start(self, rng: np.random.Generator, tries: int, yaw: float | None = None) -> None:
+        for _ in range(tries):
+            self.sim.place(self.sim.sample_point(rng), rng.uniform(-math.pi, math.pi) if yaw is None else yaw)
+            if self._begins_here(rng):
+                return
+        raise NoPointError(
+            f"{self._task_entry['type']} found no reachable goal from {tries} starts in {self.sim.scene!r}, which has "
+            f"{self.sim.floor_area:.0f} square metres of floor; ask for nearer goals, or use a larger scene"
+        )
+
+    def _carry_on(self) -> None:
+        """After a switch in mid-episode, keep the agent's heading, and its place if the new scene has floor there."""
+        sim, old, yaw = self.sim, self.state.position, self.state.yaw
+        here = sim.snap(old)
+        if here is not None and math.dist(here, old) < _NEAR_ENOUGH and sim.is_indoors(here):
+            sim.place(here, yaw)
+        else:
+            here = None
+        if here is None or not self._begins_here(self.np_random):
+            self._start(self.np_random, _STARTS, yaw)
+        # GPS does not jump.
+        x, y, z = (origin + now - then for origin, now, then in zip(self._origin[0], sim.position, old, strict=True))
+        self._origin = (x, y, z), self._origin[1]
+
+    def settled_state(self) -> State:
+        """`state`, after any switch has taken effect. That waits until here because a reset may come first."""
+        if self._has_switched and self._is_running:
+            self._carry_on()
+        return self.state
+
+    def _observe(self) -> tuple[Observation, dict[str, Any]]:
+        # The time limit is applied from outside, so any step may be the last.
+        info = {"collided": self.state.collided, OUTCOMES_KEY: self.task.outcomes(self.state)}
+        return self._sensors.read(self.sim, self.task, self._origin, self._brightness), info
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        if options:
+            raise ScenarioError(f"a Habitat task takes none, got {', '.join(map(str, options))}", "options")
+        super().reset(seed=seed)
+        self._start(self.np_random, _STARTS)
+        self._origin, self._is_running = (self.sim.position, self.sim.yaw), True
+        return self._observe()
+
+    def _chosen(self, action: Any) -> Action:
+        try:
+            index = operator.index(action)
+        except TypeError:
+            index = -1
+        if not 0 <= index < len(self.actions):
+            raise ActionError(f"the action {action!r:.80} is not in {self.action_space}")
+        return self.actions[index]
+
+    def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        if not self._is_running:
+            raise gym.error.ResetNeeded("call reset() before the first step")
+        chosen, before = self._chosen(action), self.settled_state()
+        sim, task, goal = self.sim, self.task, self.task.goal
+        sim.collided = False
+        chosen.apply(sim)
+        moved = math.dist(sim.position, before.position)
+        task.on_step(sim, self.np_random)
+        is_as_far = sim.position is before.position and task.goal is goal
+        after = self._look(before.travelled + moved, before.distance if is_as_far else None)
+        if task.goal is not None and after.distance == math.inf:
+            raise TaskError(f"the goal {task.goal} cannot be reached from {sim.position} in {sim.scene!r}")
+        if (chosen.ends_episode or not self._must_stop) and task.goal_test(after):
+            after = after._replace(success=True)
+        self.state, reward = after, float(task.reward(before, chosen, after))
+        observation, info = self._observe()
+        return observation, reward, after.success or chosen.ends_episode, False, info
+
+    def render(self) -> Any:
+        """The agent's view, larger than its sensors give it."""
+        if self.render_mode is None:
+            return None
+        self.settled_state()
+        camera = self.sim.camera
+        height = max(round(_RENDER_WIDTH * camera.height / camera.width), 1)
+        larger = camera._replace(height=height, width=_RENDER_WIDTH, images=("rgb",))
+        return self.sim.observe(larger, self._brightness)["rgb"]
+
+    def close(self) -> None:
+        self.sim.close()

@@ -1,0 +1,1 @@
+"""The adapter for habitat-sim."""

@@ -1,0 +1,180 @@
+"""The one `habitat_sim.Simulator` of this process, since a second one can crash it.
+
+It holds no episode's state. Whoever wants a picture names the scene, the pose and the objects, so training and
+evaluation, and all the copies of a vector env, take turns on it. It lives until the process ends.
+"""
+
+import atexit
+import importlib
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from crl_envs.errors import MissingExtraError, ScenarioError, TaskError
+from habitat_continual.export import export_home, write_glb
+from habitat_continual.homes.building import Home
+from habitat_continual.mesh import CATEGORIES, Point
+from habitat_continual.props import Prop, prop_mesh
+from habitat_continual.scene_files import INSTANCE_SUFFIX, stage_of
+from habitat_continual.world import Camera, Images
+
+GPU_VARIABLE = "CRL_HABITAT_GPU"
+_KINDS = {"rgb": "COLOR", "depth": "DEPTH", "semantic": "SEMANTIC"}
+_PROBE = Camera(1, 1, 1.0, ("depth",))
+
+
+def _gpu() -> int:
+    """A CUDA device's number, or -1 for whatever EGL offers, such as Mesa's software renderer."""
+    text = os.environ.get(GPU_VARIABLE, "0" if os.path.exists("/dev/nvidiactl") else "-1")
+    if not text.removeprefix("-").isdecimal():
+        raise ScenarioError(f"expected a GPU's number, or -1 for none, got {text!r}", f"${GPU_VARIABLE}")
+    return int(text)
+
+
+def _dataset_of(scene: Path) -> str:
+    if not scene.name.endswith(INSTANCE_SUFFIX):
+        return "default"
+    for folder in scene.parents:
+        if found := sorted(folder.glob("*.scene_dataset_config.json")):
+            return str(found[0])
+    raise ScenarioError("is a scene instance, but no folder above it holds a .scene_dataset_config.json")
+
+
+class Host:
+    def __init__(self) -> None:
+        self._gpu, self._process = _gpu(), os.getpid()
+        if self._gpu < 0:
+            os.environ.setdefault("EGL_PLATFORM", "surfaceless")
+        os.environ.setdefault("MAGNUM_LOG", "quiet")
+        os.environ.setdefault("HABITAT_SIM_LOG", "quiet")
+        try:
+            self.api: Any = importlib.import_module("habitat_sim")
+            self._magnum: Any = importlib.import_module("magnum")
+        except ImportError as error:
+            raise MissingExtraError(
+                f'backend="habitat" needs habitat-sim, which cannot be imported ({error}). No extra provides it: build '
+                'v0.3.4 from source, or ask for backend="embedded"'
+            ) from error
+        self._folder = Path(tempfile.mkdtemp(prefix="crl-habitat-"))
+        self._sim: Any = None
+        self._scene: Path | None = None
+        self._semantic = False
+        self._sensors: dict[Camera, list[Any]] = {}
+        self._shown: list[Prop] = []
+        self._object_numbers: list[int] = []
+        atexit.register(self._close)
+
+    def _close(self) -> None:
+        if os.getpid() == self._process:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._sensors.clear()
+            if self._sim is not None:
+                self._sim.close()
+
+    def home_file(self, home: Home) -> Path:
+        path = self._folder / f"{home.seed}-{home.theme}-{home.rooms}.glb"
+        if not stage_of(path).exists():
+            export_home(f"home:{home.seed}:{home.theme}:{home.rooms}", path)
+        return stage_of(path)
+
+    def _spec(self, camera: Camera, image: str) -> Any:
+        spec = self.api.CameraSensorSpec()
+        spec.uuid, spec.sensor_type = f"{image} of {camera}", getattr(self.api.SensorType, _KINDS[image])
+        spec.resolution, spec.hfov = [camera.height, camera.width], camera.hfov
+        spec.position = self._magnum.Vector3(0, 0, 0)
+        return spec
+
+    def enter(self, scene: Path) -> Any:
+        """The simulator, showing `scene`."""
+        if os.getpid() != self._process:
+            raise TaskError("habitat-sim does not survive a fork; start worker processes with spawn or forkserver")
+        if scene == self._scene:
+            return self._sim
+        settings = self.api.SimulatorConfiguration()
+        settings.scene_id, settings.scene_dataset_config_file = str(scene), _dataset_of(scene)
+        settings.gpu_device_id, settings.enable_physics = self._gpu, False
+        settings.load_semantic_mesh = self._semantic
+        # Textures are loaded only for an agent that starts with a colour sensor.
+        agent = self.api.agent.AgentConfiguration(sensor_specifications=[self._spec(_PROBE, "rgb")])
+        configuration = self.api.Configuration(settings, [agent])
+        self._leave()
+        try:
+            if self._sim is None:
+                self._sim = self.api.Simulator(configuration)
+            else:
+                self._sim.reconfigure(configuration)
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise ScenarioError(f"habitat-sim cannot load it: {error!s:.300}") from error
+        self._scene = scene
+        return self._sim
+
+    def _leave(self) -> None:
+        """habitat-sim keeps every scene graph that it ever made, and with it the frame buffers of its sensors."""
+        if self._scene is not None:
+            self._show([])
+            self._sensors.clear()
+            for name in list(self._sim.sensors):
+                self._sim.remove_sensor(name)
+        self._scene = None
+
+    def _template(self, prop: Prop) -> str:
+        templates = self._sim.get_object_template_manager()
+        name = "prop-{}-{:02x}{:02x}{:02x}".format(prop.shape, *prop.colour)
+        if not templates.get_library_has_handle(name):
+            write_glb(prop_mesh(prop.shape, prop.colour), path := self._folder / f"{name}.glb")
+            template = templates.create_new_template(str(path))
+            template.force_flat_shading, template.compute_COM_from_shape = True, False
+            template.semantic_id = CATEGORIES.index(prop.shape)
+            templates.register_template(template, name)
+        return name
+
+    def _show(self, props: Sequence[Prop]) -> None:
+        if props == self._shown:
+            return
+        objects = self._sim.get_rigid_object_manager()
+        for number in self._object_numbers:
+            objects.remove_object_by_id(number)
+        self._shown, self._object_numbers = list(props), []
+        for prop in props:
+            added = objects.add_object_by_template_handle(self._template(prop))
+            added.translation = self._magnum.Vector3(*prop.position)
+            self._object_numbers.append(added.object_id)
+
+    def _render(self, camera: Camera, eye: Point, angle: float, axis: Point) -> Images:
+        magnum, node = self._magnum, self._sim.get_agent(0).scene_node
+        if camera not in self._sensors:
+            self._sensors[camera] = [self._sim.create_sensor(self._spec(camera, name), node) for name in camera.images]
+        node.translation = magnum.Vector3(*eye)
+        node.rotation = magnum.Quaternion.rotation(magnum.Rad(angle), magnum.Vector3(*axis))
+        found = dict(zip(camera.images, self._sim.render_sensors(self._sensors[camera]).values(), strict=True))
+        return {
+            name: np.array(
+                image[..., :3] if name == "rgb" else image, np.int32 if name == "semantic" else None, order="C"
+            )
+            for name, image in found.items()
+        }
+
+    def draw(self, scene: Path, camera: Camera, eye: Point, yaw: float, props: Sequence[Prop]) -> Images:
+        if "semantic" in camera.images and not self._semantic:
+            self._semantic = True
+            self._leave()
+        self.enter(scene)
+        self._show(props)
+        return self._render(camera, eye, yaw, (0, 1, 0))
+
+    def clearance(self, scene: Path, point: Point, upward: bool) -> float:
+        """How far it is to the first surface straight above or below, or 0. Ray casts would need Bullet."""
+        self.enter(scene)
+        self._show([])
+        return float(self._render(_PROBE, point, np.pi / 2 if upward else -np.pi / 2, (1, 0, 0))["depth"].item())
+
+
+@cache
+def host() -> Host:
+    return Host()

@@ -1,0 +1,122 @@
+"""Turn a floor plan into a furnished mesh."""
+
+from collections.abc import Sequence
+from itertools import pairwise, product
+from typing import NamedTuple
+
+import numpy as np
+
+from crl_envs.errors import ScenarioError
+from crl_envs.scenario.values import as_choice, as_count, as_seed
+from habitat_continual.homes.furniture import FIXED_MATERIALS, HANGING, PIECES, ROOM_SETS
+from habitat_continual.homes.plan import MAX_ROOMS, Dice, Rect, floor_plan
+from habitat_continual.homes.themes import THEMES, Theme
+from habitat_continual.mesh import CATEGORIES, Colour, Mesh, box_faces, joined, shaded, triangles_of, untextured
+
+PREFIX = "home:"
+_HEIGHT, _DOOR_HEIGHT, _HALF_WALL = 2.6, 2.1, 0.06
+_GAP = 0.7
+"""Furniture leaves this much room around it, so that no passage is too narrow for one back end and not the other."""
+_TOP = 3
+
+
+class Home(NamedTuple):
+    """What a name such as `home:7`, `home:7:cabin` or `home:7:cabin:3` stands for."""
+
+    seed: int
+    theme: str
+    rooms: int
+
+    @classmethod
+    def named(cls, name: str) -> "Home":
+        parts = name.removeprefix(PREFIX).split(":")
+        if not name.startswith(PREFIX) or len(parts) > 3:
+            raise ScenarioError(f"expected home:SEED, home:SEED:THEME or home:SEED:THEME:ROOMS, got {name!r}")
+        seed = as_seed(parts[0], "")
+        theme = as_choice(parts[1], THEMES) if parts[1:] else list(THEMES)[seed % len(THEMES)]
+        return cls(seed, theme, as_count(parts[2], maximum=MAX_ROOMS) if parts[2:] else 3 + seed % 3)
+
+
+class _Wall(NamedTuple):
+    """A room's side. It stands at `at` on `axis`, and the room lies in the direction `inward`."""
+
+    axis: int
+    at: float
+    inward: int
+
+    def patch(self, along: Sequence[float], out: Sequence[float]) -> Rect:
+        """`out` is measured from the wall's surface."""
+        return Rect.across(self.axis, [self.at + self.inward * (_HALF_WALL + value) for value in out], along)
+
+
+class _Builder:
+    def __init__(self, home: Home) -> None:
+        self._dice, self._paints = Dice(home.seed), Dice(home.seed + 1)
+        self._theme: Theme = THEMES[home.theme]
+        self._rooms, self._doors = floor_plan(self._dice, home.rooms)
+        self._outline = Rect((0, 0), (max(r.high[0] for r in self._rooms), max(r.high[1] for r in self._rooms)))
+        self._parts: list[Mesh] = []
+
+    def _box(self, patch: Rect, up: Sequence[float], colour: Colour, category: str, only_top: bool = False) -> None:
+        faces = box_faces((patch.low[0], up[0], patch.low[1]), (patch.high[0], up[1], patch.high[1])).round(3)
+        corners = triangles_of(faces[_TOP] if only_top else faces)
+        self._parts.append(untextured(corners, colour, CATEGORIES.index(category)))
+
+    def _floor(self, room: Rect) -> None:
+        lines = [[*np.arange(*room.span(axis), self._theme.tile[axis]), room.high[axis]] for axis in (0, 1)]
+        for (column, x), (row, z) in product(*(enumerate(pairwise(line)) for line in lines)):
+            if (column + row) % 2:
+                self._box(Rect.across(0, x, z), (0, 0.003), self._theme.floors[1], "floor", only_top=True)
+        if min(room.size(0), room.size(1)) > 3:
+            self._box(room.grown(-1.2), (0, 0.007), self._paints.pick(self._theme.fabrics), "rug", only_top=True)
+
+    def _wall(self, room: Rect, wall: _Wall, colour: Colour) -> None:
+        start, end = room.span(1 - wall.axis)
+        doors = [door for door in self._doors if door.span(wall.axis) == (wall.at, wall.at)]
+        gaps = sorted(door.span(1 - wall.axis) for door in doors if start < door.low[1 - wall.axis] < end)
+        for index, along in enumerate(pairwise([start, *(edge for gap in gaps for edge in gap), end])):
+            patch = wall.patch(along, (-_HALF_WALL, 0))
+            self._box(patch, (_DOOR_HEIGHT if index % 2 else self._theme.dado, _HEIGHT), colour, "wall")
+            if index % 2 == 0:
+                self._box(patch, (0, self._theme.dado), self._theme.trim, "wall")
+
+    def _furnish(self, room: Rect, walls: Sequence[_Wall], name: str, taken: list[Rect]) -> None:
+        """Put the piece against a wall, if a few tries find a place for it."""
+        parts, theme, inside = PIECES[name], self._theme, room.grown(-_HALF_WALL)
+        width, depth = max(part.along[1] for part in parts), max(part.out[1] for part in parts)
+        gap = 0.1 if name in HANGING else _GAP
+        for _ in range(20 if walls else 0):
+            wall = self._dice.pick(walls)
+            first, last = inside.low[1 - wall.axis], inside.high[1 - wall.axis] - width
+            start = self._dice.pick((first, last, self._dice.length(first, last), self._dice.length(first, last)))
+            patch = wall.patch((start, start + width), (0, depth))
+            cramped = any(0 < side < gap for side in (start - first, last - start)) or last < first
+            if cramped or inside.size(wall.axis) < depth + gap or any(map(patch.grown(gap).meets, taken)):
+                continue
+            taken.append(patch)
+            fabric = self._paints.pick(range(len(theme.fabrics)))
+            colours = {"fabric": theme.fabrics[fabric], "accent": theme.fabrics[fabric - 1]}
+            colours |= {"wood": theme.wood, "sky": theme.sky, **FIXED_MATERIALS}
+            for part in parts:
+                along = [start + value for value in part.along]
+                self._box(wall.patch(along, part.out), part.up, colours[part.material], name)
+            return
+
+    def mesh(self) -> Mesh:
+        self._box(self._outline, (-0.19, 0), self._theme.floors[0], "floor")
+        self._box(self._outline, (_HEIGHT, _HEIGHT + 0.1), self._theme.ceiling, "ceiling")
+        for index, room in enumerate(reversed(self._rooms)):
+            walls = [_Wall(axis, room.span(axis)[side], 1 - 2 * side) for axis in (0, 1) for side in (0, 1)]
+            self._floor(room)
+            for wall in walls:
+                self._wall(room, wall, self._theme.walls[index % len(self._theme.walls)])
+            taken = [door.grown(0.1) for door in self._doors if door.grown(0.1).meets(room)]
+            for name in ROOM_SETS[index % len(ROOM_SETS)]:
+                self._furnish(room, walls, name, taken)
+            self._furnish(room, [wall for wall in walls if wall.at in self._outline.span(wall.axis)], "window", taken)
+            self._furnish(room, walls, "picture", taken)
+        return shaded(joined(self._parts))
+
+
+def build_home(home: Home) -> Mesh:
+    return _Builder(home).mesh()

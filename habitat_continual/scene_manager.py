@@ -1,0 +1,107 @@
+"""Which scenes a stream visits, and when it switches."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from crl_envs.errors import ScenarioError, located
+from crl_envs.generators.draws import ordered, sample
+from crl_envs.scenario.model import MAX_EXPERIENCES
+from crl_envs.scenario.values import as_count, as_list, as_text
+from crl_envs.seeding import derive_seed
+from habitat_continual.scene_files import scenes_in
+from habitat_continual.task_iterator import Turn, budget_of
+
+SceneName = str | os.PathLike[str]
+
+
+def find_scenes(sources: SceneName | Sequence[SceneName]) -> list[str]:
+    """The scenes of each name, file or folder, in the order given and each once."""
+    listed = [sources] if isinstance(sources, str | os.PathLike) else as_list(sources, "scenes")
+    with located("scenes"):
+        names = [as_text(os.fspath(item) if isinstance(item, os.PathLike) else item) for item in listed]
+        if not names:
+            raise ScenarioError("expected at least one scene")
+        return list(dict.fromkeys(scene for name in names for scene in scenes_in(name)))
+
+
+class Stretch(NamedTuple):
+    """A part of a turn that is spent in one scene."""
+
+    task: Any
+    scene: str
+    unit: str
+    budget: int
+    ends_turn: bool
+
+
+@dataclass(frozen=True)
+class SceneManager:
+    """Cuts the tasks' turns where the scene changes. All is settled by `seed`, and it keeps no clock.
+
+    Attributes:
+        scenes: generated homes, files, or folders that hold a dataset at any depth.
+        order: sequential (a cycle), shuffled, reshuffled, or random (each drawn from all but the last).
+        max_scenes: use only a sample of so many.
+        steps, episodes: switch after so many since the last switch. The unit must be that of the tasks' budgets.
+        on_task_change: switch with each new turn. The default is true unless `steps` or `episodes` is given.
+        mid_episode: whether episodes carry on over a switch after `steps`, or are truncated there.
+    """
+
+    scenes: SceneName | Sequence[SceneName] = "home:0"
+    _: KW_ONLY
+    order: str = "sequential"
+    max_scenes: int | None = None
+    steps: int | None = None
+    episodes: int | None = None
+    on_task_change: bool | None = None
+    mid_episode: bool = True
+    seed: int | None = None
+
+    @cached_property
+    def names(self) -> list[str]:
+        names = find_scenes(self.scenes)
+        return names if self.max_scenes is None else sorted(sample(names, self.max_scenes, self._seed, "max_scenes"))
+
+    @property
+    def _seed(self) -> int:
+        return derive_seed(self.seed or 0, "scenes")
+
+    @property
+    def follows_tasks(self) -> bool:
+        """Whether the scene changes with the task, and at no other time."""
+        return self.steps is None and self.episodes is None
+
+    def _period(self, tasks_unit: str) -> float:
+        unit, period = budget_of(self.steps, self.episodes)
+        if period is None:
+            if self.on_task_change is False and len(self.names) > 1:
+                raise ScenarioError(
+                    "is false and there is no other rule, so only one scene would be used", "on_task_change"
+                )
+            return math.inf
+        if unit != tasks_unit:
+            raise ScenarioError(
+                f"the tasks' budgets are in {tasks_unit}, and a stream counts in one unit at a time", unit
+            )
+        count = as_count(period, unit)
+        return count if len(self.names) > 1 else math.inf
+
+    def schedule(self, turns: Iterable[Turn]) -> list[Stretch]:
+        pieces: list[tuple[Turn, int, int, bool]] = []
+        visit, spent = 0, 0
+        for turn in turns:
+            period, left = self._period(turn.unit), turn.budget
+            while left:
+                budget = int(min(left, period - spent))
+                left, spent = left - budget, spent + budget
+                pieces.append((turn, visit, budget, not left))
+                if spent == period or (not left and (self.follows_tasks or self.on_task_change)):
+                    visit, spent = visit + 1, 0
+                if len(pieces) > MAX_EXPERIENCES:
+                    raise ScenarioError(f"switches so often that there are over {MAX_EXPERIENCES:,} experiences")
+        scenes = ordered(self.names, pieces[-1][1] + 1 if pieces else 1, self.order, self._seed)
+        return [Stretch(turn.task, scenes[visit], turn.unit, budget, ends) for turn, visit, budget, ends in pieces]

@@ -1,0 +1,205 @@
+"""An agent in a scene, the same on both back ends.
+
+The world is Y-up, in metres. At yaw 0 the agent looks along -Z, and a positive yaw, in radians, turns it left.
+"""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from crl_envs.errors import ScenarioError, TaskError
+from crl_envs.scenario.values import as_choice, as_count, as_list, as_number
+from habitat_continual.mesh import Point
+from habitat_continual.props import SHAPES, Prop
+from habitat_continual.scene_cache import BACKENDS, Scene, load_scene
+from habitat_continual.world import IMAGES, Camera, Images, Route, World
+
+MAX_RESOLUTION = 4096
+SAMPLING_TRIES = 300
+_LOST_IN_COLLISION = 1e-5
+"""habitat-sim's threshold on the squared length of a step."""
+
+
+class NoPointError(TaskError):
+    """Sampling found no point with the properties asked for."""
+
+
+def _as_point(value: Any, place: str) -> Point:
+    try:
+        x, y, z = map(float, value)
+    except (TypeError, ValueError):
+        x = y = z = math.nan
+    if not math.isfinite(x + y + z):
+        raise ScenarioError(f"expected three finite numbers, x, y and z, got {value!r:.80}", place)
+    return x, y, z
+
+
+def camera_of(resolution: int | Sequence[int], hfov: float, images: Sequence[str]) -> Camera:
+    sides = list(resolution) if isinstance(resolution, list | tuple) else [resolution] * 2
+    if len(sides) != 2:
+        raise ScenarioError(f"expected one number, or a height and a width, got {resolution!r}", "resolution")
+    height, width = (as_count(side, "resolution", maximum=MAX_RESOLUTION) for side in sides)
+    if not 0 < (hfov := as_number(hfov, "hfov")) < 180:
+        raise ScenarioError(f"expected degrees between 0 and 180, got {hfov:g}", "hfov")
+    return Camera(height, width, hfov, tuple(as_choice(name, IMAGES, "sensors") for name in as_list(images, "sensors")))
+
+
+class Simulator:
+    """Holds the agent's pose, the added objects and the lighting. Any number of these share a loaded scene.
+
+    Attributes:
+        position, yaw: the agent's pose; `position` is on the floor, and the camera `sensor_height` above it.
+        collided: whether the last move was cut short.
+        objects, lighting: what `add_object` and `set_lighting` have set.
+    """
+
+    def __init__(self, scene: str | os.PathLike[str], backend: str, camera: Camera, sensor_height: float) -> None:
+        self.backend, self.camera = as_choice(backend, BACKENDS, "backend"), camera
+        self.sensor_height = as_number(sensor_height, "sensor_height")
+        if self.sensor_height <= 0:
+            raise ScenarioError(f"must be above 0, got {sensor_height}", "sensor_height")
+        self._loaded: Scene | None = None
+        self._route: tuple[Point, Route] | None = None
+        self._closed = False
+        self.objects: list[Prop] = []
+        self.set_lighting()
+        self.load_scene(scene)
+        self.place(self.sample_point(np.random.default_rng(0)), 0.0)
+
+    def load_scene(self, scene: str | os.PathLike[str]) -> None:
+        """Switch scene and remove the added objects. The pose stays, whether or not there is floor under it."""
+        self._loaded = load_scene(os.fspath(scene), self.backend)
+        self.scene, self._route, self._closed = os.fspath(scene), None, False
+        self.remove_objects()
+
+    @property
+    def _scene(self) -> Scene:
+        if self._loaded is None:
+            if self._closed:
+                raise TaskError("the simulator is closed")
+            self._loaded = load_scene(self.scene, self.backend)
+        return self._loaded
+
+    @property
+    def _world(self) -> World:
+        return self._scene.world
+
+    @property
+    def floor_area(self) -> float:
+        """Roughly how many square metres `sample_point` draws from."""
+        return self._scene.floor.area
+
+    def place(self, position: ArrayLike, yaw: float) -> None:
+        """Put the agent exactly there. See `snap` for the nearest walkable point."""
+        self.position, self.yaw, self.collided = _as_point(position, "position"), as_number(yaw, "yaw"), False
+
+    def turn(self, radians: float) -> None:
+        self.yaw, self.collided = math.remainder(self.yaw + radians, math.tau), False
+
+    def destination(self, forward: float, left: float = 0.0, yaw: float | None = None) -> Point:
+        """Where `move` would end, were the agent facing `yaw`."""
+        (x, y, z), yaw = self.position, self.yaw if yaw is None else yaw
+        sin, cos = math.sin(yaw), math.cos(yaw)
+        return self._world.slide(self.position, (x - forward * sin - left * cos, y, z - forward * cos + left * sin))
+
+    def move(self, forward: float, left: float = 0.0) -> bool:
+        """Step so many metres, sliding along what is in the way, and say whether something was."""
+        (x, _, z), self.position = self.position, self.destination(forward, left)
+        moved = (self.position[0] - x) ** 2 + (self.position[2] - z) ** 2
+        self.collided = moved + _LOST_IN_COLLISION < forward**2 + left**2
+        return self.collided
+
+    def offset_to(self, point: Point, yaw: float | None = None) -> tuple[float, float]:
+        """How far ahead of the agent a point lies and how far to its left, were the agent facing `yaw`."""
+        x, z, yaw = point[0] - self.position[0], point[2] - self.position[2], self.yaw if yaw is None else yaw
+        sin, cos = math.sin(yaw), math.cos(yaw)
+        return -x * sin - z * cos, z * sin - x * cos
+
+    def snap(self, point: ArrayLike) -> Point | None:
+        """The nearest walkable point, or None if there is none nearby."""
+        found = self._world.snap(_as_point(point, "point"))
+        return None if found is None else found[0]
+
+    def is_indoors(self, point: ArrayLike) -> bool:
+        """Whether the nearest walkable point is one that `sample_point` could give."""
+        world, floor = self._scene
+        found = world.snap(_as_point(point, "point"))
+        return found is not None and found[1] == floor.island and (not floor.only_covered or world.is_covered(found[0]))
+
+    def sample_point(self, rng: np.random.Generator, accept: Callable[[Point], bool] | None = None) -> Point:
+        """A uniform point on the main indoor floor that passes `accept`, or a NoPointError after bounded tries."""
+        world, floor = self._scene
+        for _ in range(SAMPLING_TRIES):
+            point = world.point_on(floor.island, rng)
+            if (accept is None or accept(point)) and (not floor.only_covered or world.is_covered(point)):
+                return point
+        raise NoPointError(f"none of {SAMPLING_TRIES} points on the floor of {self.scene!r} was suitable")
+
+    def _route_to(self, goal: Point) -> Route:
+        if self._route is None or self._route[0] != goal:
+            self._route = goal, self._world.route(goal)
+        return self._route[1]
+
+    def geodesic_distance(self, a: ArrayLike, b: ArrayLike) -> float:
+        """The length of the shortest walk, or infinity. Repeated calls are fastest with the same `b`."""
+        return self._route_to(_as_point(b, "b")).distance(_as_point(a, "a"))
+
+    def shortest_path(self, a: ArrayLike, b: ArrayLike) -> list[Point]:
+        """The corners of the shortest walk with both its ends, or an empty list."""
+        return self._route_to(_as_point(b, "b")).path(_as_point(a, "a"))
+
+    def add_object(self, shape: str, position: ArrayLike, colour: Sequence[int] | None = None) -> None:
+        """Stand a ball, cube, cone or pillar at `position`. It is seen, but does not block the way."""
+        given = SHAPES[as_choice(shape, SHAPES, "shape")].colour if colour is None else _as_point(colour, "colour")
+        red, green, blue = (as_count(value, "colour", minimum=0, maximum=255) for value in given)
+        self.objects.append(Prop(shape, (red, green, blue), _as_point(position, "position")))
+
+    def remove_objects(self) -> None:
+        self.objects = []
+
+    def set_lighting(self, brightness: float = 1.0, tint: Sequence[float] = (1.0, 1.0, 1.0)) -> None:
+        """Multiply the colours of the scene, whose own light is baked into them."""
+        gains = [as_number(brightness, "brightness") * part for part in _as_point(tint, "tint")]
+        if min(gains) < 0:
+            raise ScenarioError(f"light cannot be negative, got brightness {brightness} and tint {tint}")
+        self.lighting = gains
+
+    def observe(self, camera: Camera | None = None, brightness: float = 1.0) -> Images:
+        """`rgb` as bytes, `depth` in metres along the view axis and `semantic` labels, with row 0 at the top."""
+        x, y, z = self.position
+        images = self._world.draw(camera or self.camera, (x, y + self.sensor_height, z), self.yaw, self.objects)
+        if (self.lighting != [1, 1, 1] or brightness != 1) and "rgb" in images:
+            rgb = images["rgb"].reshape(len(images["rgb"]), -1)
+            gains = np.tile(np.array(self.lighting, np.float32) * np.float32(brightness), rgb.shape[1] // 3)
+            images["rgb"] = np.minimum(rgb * gains, 255).astype(np.uint8).reshape(images["rgb"].shape)
+        return images
+
+    def close(self) -> None:
+        """Let go of the scene. A second call does nothing."""
+        self._loaded, self._route, self._closed = None, None, True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_loaded": None, "_route": None}
+
+
+def open_simulator(
+    scene: str | os.PathLike[str],
+    backend: str = "embedded",
+    resolution: int | Sequence[int] = 64,
+    sensor_height: float = 1.25,
+    *,
+    sensors: Sequence[str] = ("rgb", "depth"),
+    hfov: float = 90.0,
+) -> Simulator:
+    """Open a mesh file, or a generated home such as "home:7", on the back end "embedded" or "habitat"."""
+    return Simulator(scene, backend, camera_of(resolution, hfov, sensors), sensor_height)
