@@ -67,7 +67,7 @@ def race(makers: dict[Any, Callable[[], Any]], ticks: int) -> dict[Any, float]:
 
 
 def anatomy(engines: dict[str, Callable[..., Any]]) -> None:
-    """A lone copy's step at two skips: the slope is the emulator's cost, and the rest is preprocessing and hand-over."""
+    """A lone copy's step at two skips: the slope is the emulator's cost, the rest preprocessing and hand-over."""
     makers = {
         (name, skip): lambda m=make, s=skip: m(1, frameskip=s) for name, make in engines.items() for skip in (4, 12)
     }

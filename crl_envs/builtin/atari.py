@@ -27,8 +27,8 @@ def _published(name: str, experiences: Sequence[Experience], **settings: Any) ->
 
 def _key_maps(name: str) -> Scenario:
     # Every direction matters in Ms. Pac-Man, so each map changes play.
-    maps = {"standard": {}} | {keys: {"keys": keys} for keys in ("mirror", "flip", "rotate", "reverse")}
-    tasks = [Task("ALE/MsPacman-v5", {"clip_reward": True, **params}, label) for label, params in maps.items()]
+    maps = {"standard": None} | {keys: keys for keys in ("mirror", "flip", "rotate", "reverse")}
+    tasks = [Task("ALE/MsPacman-v5", {"clip_reward": True, "keys": keys}, label) for label, keys in maps.items()]
     return Scenario.from_experiences(name, [Experience(t, steps=500_000) for t in tasks], eval_episodes=10, num_envs=8)
 
 

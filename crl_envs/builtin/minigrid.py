@@ -21,11 +21,11 @@ def _three() -> Scenario:
         Task(env, {**params, "actions": actions.split()}, label, max_episode_steps=50)
         for label, env, params, actions in (
             ("fetch-key", "MiniGrid-CustomFetch-v0", {**fetch, "target_type": "key"}, "left right forward pickup"),
-            ("lava-gap", "MiniGrid-LavaGapS5-v0", seen, "forward left pickup right"),
+            ("reach-goal", "MiniGrid-Empty-Random-6x6-v0", seen, "forward left pickup right"),
             ("fetch-ball", "MiniGrid-CustomFetch-v0", {**fetch, "target_type": "ball"}, "right pickup left forward"),
         )
     ]
-    experiences = [Experience(task, steps=122_880) for task in tasks]
+    experiences = [Experience(task, steps=163_840) for task in tasks]
     return Scenario.from_experiences(
         "minigrid-3", experiences, eval_episodes=20, observe="task_id", num_envs=16, description=_THREE
     )

@@ -30,11 +30,12 @@ class SharedSpaces(gym.Wrapper[Any, Any, Any, Any]):
             [ACTIONS.index(name) for name in names],
             as_number(lava_reward, "lava_reward"),
         )
-        self._world: Any = env.unwrapped
-        if RememberedViews.suits(self._world):
-            self._world.gen_obs = RememberedViews(self._world)
+        world: Any = env.unwrapped
+        self._world = world
+        if RememberedViews.suits(world):
+            world.gen_obs = RememberedViews(world)
         self.action_space = gym.spaces.Discrete(len(names))
-        shape = self._world.observation_space["image"].shape
+        shape = world.observation_space["image"].shape
         if observation == "image":
             self.observation_space = gym.spaces.Box(0, max(_CODES) - 1, shape, np.uint8)
         elif observation == "one_hot":

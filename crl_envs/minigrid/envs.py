@@ -9,7 +9,8 @@ from minigrid.core.grid import Grid
 from minigrid.core.mission import MissionSpace
 from minigrid.core.roomgrid import RoomGrid
 from minigrid.core.world_object import Ball, Box, Key
-from minigrid.envs import DynamicObstaclesEnv, UnlockEnv
+from minigrid.envs.dynamicobstacles import DynamicObstaclesEnv
+from minigrid.envs.unlock import UnlockEnv
 from minigrid.minigrid_env import MiniGridEnv
 
 from crl_envs.errors import ScenarioError
@@ -23,6 +24,8 @@ _PHRASES = ["get a", "go get a", "fetch a", "go fetch a", "you must fetch a"]
 class CustomDynObstacles(DynamicObstaclesEnv):
     """Moving obstacles with all of MiniGrid's actions. Walls do no harm, and obstacles cannot be picked up."""
 
+    obstacles: list[Any]
+
     def __init__(self, size: int = 8, n_obstacles: int = 4, **kwargs: Any) -> None:
         size = as_count(size, "params.size", minimum=4)
         # Above this, the parent would quietly place fewer.
@@ -31,7 +34,7 @@ class CustomDynObstacles(DynamicObstaclesEnv):
         self.action_space = gym.spaces.Discrete(len(self.actions))
 
     def _gen_grid(self, width: int, height: int) -> None:
-        super()._gen_grid(width, height)
+        super()._gen_grid(width, height)  # type: ignore[no-untyped-call]
         for obstacle in self.obstacles:
             obstacle.can_pickup = bool  # Which gives False, and unlike a lambda can be pickled.
 
@@ -80,7 +83,7 @@ class CustomFetch(MiniGridEnv):
         others = [kind for name, kind in _OBJECTS.items() if name != self._kind]
         for _ in range(self._others):
             self.place_obj(self._rand_elem(others)(self._rand_color()))
-        self.place_agent()
+        self.place_agent()  # type: ignore[no-untyped-call]
         self.mission = _fetch_mission(self._rand_elem(_PHRASES), self._color, self._kind)
 
     def step(self, action: Any) -> Step:
