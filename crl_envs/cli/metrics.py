@@ -1,31 +1,36 @@
 """`crl metrics`."""
 
 import argparse
+import json
+from pathlib import Path
 
-import numpy as np
-from rich.console import Console
-from rich.table import Table
-
-from crl_envs.metrics.returns import returns_matrix
-from crl_envs.record.reader import Run, load_run
+from crl_envs.metrics.results import Results
+from crl_envs.metrics.sources import load_experts, load_results
+from crl_envs.record.reader import Run
+from crl_envs.report.console import print_results
+from crl_envs.report.output import write_files
+from crl_envs.report.summary import l2_by_lifetime, l2_means, summary_of
+from crl_envs.report.tables import csv_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", help="a run folder")
+    parser.add_argument("folder", metavar="DIR", help="a run, logs written by tella, or a folder of one method's runs")
+    parser.add_argument("--ste", metavar="DIR", help="runs or logs of single-task experts, for l2metrics' scores")
+    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the tables")
+    parser.add_argument("--csv", metavar="DIR", type=Path, help="also write CSV files into this folder")
 
 
 def print_metrics(run: Run) -> None:
-    scenario, finished = run.scenario, [lifetime for lifetime in run.lifetimes if lifetime.is_finished]
-    console = Console(markup=False, highlight=False)
-    if not finished or not len(checkpoints := finished[0].checkpoints):
-        console.print(f"{run.folder} has no finished lifetime with an evaluation")
-        return
-    returns = np.mean([returns_matrix(item.episodes, len(checkpoints), len(scenario.tasks)) for item in finished], 0)
-    table = Table("task", *map(str, checkpoints["step"]), title="Mean return by learning steps")
-    for name, values in zip(scenario.task_names, returns.T, strict=True):
-        table.add_row(name, *(f"{value:.1f}" for value in values))
-    console.print(table)
+    print_results(Results.of_run(run))
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    print_metrics(load_run(arguments.folder))
+    results = load_results(arguments.folder)
+    experts = {} if arguments.ste is None else load_experts(arguments.ste)
+    if arguments.csv:
+        write_files(arguments.csv, csv_files([results]))
+    if arguments.json:
+        print(json.dumps(summary_of(results, experts), allow_nan=False))
+    else:
+        scores, notes = l2_by_lifetime(results, experts)
+        print_results(results, l2_means(scores), notes)

@@ -5,6 +5,7 @@ from crl_envs.metrics.intervals import Estimate, iqm_interval, mean_band, mean_i
 from crl_envs.metrics.results import LifetimeResults, Results
 from crl_envs.metrics.returns import returns_matrix, scale_of
 from crl_envs.metrics.scores import SCORES, lifetime_scores
+from crl_envs.metrics.sources import load_results
 
 __all__ = [
     "SCORES",
@@ -15,6 +16,7 @@ __all__ = [
     "iqm_interval",
     "learning_area",
     "lifetime_scores",
+    "load_results",
     "mean_band",
     "mean_interval",
     "probability_of_improvement",

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from crl_envs.metrics.intervals import Estimate, iqm_interval, mean_interval
+from crl_envs.metrics.l2.log import Log
 from crl_envs.metrics.returns import Floats, Scale, outcome_columns, scale_of
 from crl_envs.metrics.scores import Scoring
 from crl_envs.record import layout
@@ -15,6 +16,15 @@ from crl_envs.record.reader import Run, Table, empty_table
 from crl_envs.scenario.model import Scenario
 
 FINISHED = "finished"
+
+
+def lines_up(one: Scenario, other: Scenario) -> bool:
+    """Whether both meet the same tasks at the same times."""
+
+    def course(scenario: Scenario) -> tuple[object, ...]:
+        return scenario.task_names, [(scenario.task_ids[item.task], item.steps) for item in scenario.experiences]
+
+    return one is other or course(one) == course(other)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +41,15 @@ class LifetimeResults:
     seed: int | None = None
     binned: Floats | None = None
     """Its `binned_returns`, where `episodes` lacks the learning rows."""
+    log: Log | None = None
+    """What the tables were inferred from, if they come from l2logger's files."""
+
+    def as_log(self) -> Log:
+        return self.log or Log.of_record(self.scenario, self.episodes)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status == FINISHED
 
     @cached_property
     def scoring(self) -> Scoring:
@@ -77,24 +96,20 @@ class Results:
 
     @cached_property
     def finished(self) -> list[LifetimeResults]:
-        return [item for item in self.lifetimes if item.status == FINISHED]
+        return [item for item in self.lifetimes if item.is_finished]
 
     @cached_property
     def unfinished(self) -> list[LifetimeResults]:
-        return [item for item in self.lifetimes if item.status != FINISHED]
+        return [item for item in self.lifetimes if not item.is_finished]
 
     @cached_property
     def alike(self) -> list[LifetimeResults]:
         """The finished lifetimes that meet the tasks in the order of `scenario`, so that their curves line up."""
 
-        def order(scenario: Scenario) -> tuple[object, ...]:
-            return scenario.task_names, [scenario.task_ids[item.task] for item in scenario.experiences]
-
         def schedule(item: LifetimeResults) -> list[int]:
             return list(item.checkpoints["experiences"][item.checkpoints["block"] != layout.INTERVAL])
 
-        own = self.scenario
-        same = [item for item in self.finished if item.scenario is own or order(item.scenario) == order(own)]
+        same = [item for item in self.finished if lines_up(item.scenario, self.scenario)]
         return [item for item in same if schedule(item) == schedule(same[0])]
 
     @cached_property
@@ -105,6 +120,10 @@ class Results:
     def in_steps(self) -> bool:
         """Whether every budget is in steps, so that all lifetimes share one clock."""
         return all(item.steps for item in self.scenario.experiences)
+
+    @property
+    def clock(self) -> str:
+        return "learning steps" if self.in_steps else "experiences learned"
 
     def values(self, score: str) -> Floats:
         """Of each finished lifetime."""

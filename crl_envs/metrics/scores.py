@@ -56,18 +56,19 @@ class Scoring:
         self._binned = binned
         self.scenario, self.episodes, self.checkpoints = scenario, episodes, checkpoints
         self.scale, self.timeline = scale_of(scenario), Timeline.of(scenario, episodes)
-        self._shape, self._scored = (len(checkpoints), len(scenario.tasks)), np.flatnonzero(scored_tasks(scenario))
+        self._shape, self.scored = (len(checkpoints), len(scenario.tasks)), np.flatnonzero(scored_tasks(scenario))
         self.returns = returns_matrix(episodes, *self._shape)
         self.evaluations = Evaluations.of(checkpoints, self.scale.of(self.returns))
-        self.measured = Evaluations.of(checkpoints, cell_means(episodes, np.zeros(len(episodes)), *self._shape))
-        """0 for each task that an evaluation played, and NaN for the others."""
+        zeros = cell_means(episodes, np.zeros(len(episodes)), *self._shape)
+        self.played, self.measured = zeros == 0, Evaluations.of(checkpoints, zeros)
+        """`measured` has 0 for each task that an evaluation `played`, and NaN for the others."""
 
     def _over(self, terms: Terms) -> float:
         values = terms(self.timeline, self.evaluations)
         return _mean(values[~np.isnan(terms(self.timeline, self.measured))])
 
     def _final_by_task(self, evaluations: Evaluations) -> Floats:
-        return evaluations.at(self.timeline.edges[-1:], self._scored)
+        return evaluations.at(self.timeline.edges[-1:], self.scored)
 
     def _held_out_by_task(self, timeline: Timeline, evaluations: Evaluations) -> Floats:
         return evaluations.at(timeline.edges[-1:], np.arange(timeline.num_learned, self._shape[1]))
@@ -76,8 +77,8 @@ class Scoring:
         timeline, steps = self.timeline, self.evaluations.steps
         begun = np.zeros(self._shape[1], np.int64)
         begun[: timeline.num_learned] = timeline.visit_edges[timeline.first_visits]
-        counted = (steps[:, None] > begun[self._scored]) & ~np.isnan(self.measured.values[:, self._scored])
-        totals = np.where(counted, self.evaluations.values[:, self._scored], 0.0).sum(axis=1)
+        counted = (steps[:, None] > begun[self.scored]) & ~np.isnan(self.measured.values[:, self.scored])
+        totals = np.where(counted, self.evaluations.values[:, self.scored], 0.0).sum(axis=1)
         return _mean(totals[counted.any(axis=1)] / counted.sum(axis=1)[counted.any(axis=1)])
 
     def outcome(self, values: Floats) -> dict[str, float]:

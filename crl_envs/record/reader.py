@@ -62,29 +62,6 @@ def read_table(path: Path, closed: bool = False) -> Table:
     return parse_rows(path, body)
 
 
-class Tail:
-    """Follows a table while it is written."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._offset = path, 0
-
-    def read(self, most_bytes: int | None = None) -> Table:
-        """The rows that are new since the last call; with `most_bytes`, only the latest of them."""
-        try:
-            with self._path.open("rb") as file:
-                size = file.seek(0, os.SEEK_END)
-                start = self._offset if self._offset <= size else 0  # A resumed lifetime cuts its tables back.
-                start = max(start, size - (most_bytes or size))
-                file.seek(max(start - 1, 0))
-                data = file.read()
-        except FileNotFoundError:
-            return empty_table(self._path.name)
-        first, last = data.find(b"\n") + 1, data.rfind(b"\n") + 1
-        if last:
-            self._offset = max(start - 1, 0) + last
-        return parse_rows(self._path, data[first:last].decode())
-
-
 @dataclass(frozen=True)
 class LifetimeRecord:
     """One lifetime's files, each read on first use. `crl_envs.record.layout` describes the columns."""

@@ -10,7 +10,7 @@ from crl_envs.metrics.results import Results
 from crl_envs.metrics.returns import Floats, Ints, grouped_means, learned_tasks
 from crl_envs.metrics.scores import SCORES
 from crl_envs.report.drawing import PAGE, Panel, curve_figure, heat_map, interval_figure
-from crl_envs.report.text import count
+from crl_envs.report.text import count, spread
 
 MOST_PANELS = 12
 _SCALAR_BINS = 100
@@ -24,10 +24,6 @@ _SHOWN_SCORES = (
     "area_under_curve",
     "recovery_time",
 )
-
-
-def _clock(results: Results) -> str:
-    return "learning steps" if results.in_steps else "experiences learned"
 
 
 def _visits(results: Results) -> list[tuple[int, float, float]]:
@@ -47,14 +43,14 @@ def task_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | Non
     first, tasks = methods[0], evaluated_tasks(methods)
     if not len(tasks):
         return None
-    tasks = tasks[np.linspace(0, len(tasks) - 1, min(len(tasks), MOST_PANELS)).round().astype(int)]
+    tasks = tasks[spread(len(tasks), MOST_PANELS)]
     curves = {item.label: (item.evaluations[0], item.scale.of(item.evaluations[1])) for item in methods}
     visits, panels = _visits(first), []
     for task in tasks.tolist():
         shaded = [(start, end) for visited, start, end in visits if visited == task]
         title = first.scenario.task_names[task] + ("" if shaded else " (held out)")
         panels.append(Panel(title, {label: (x, y[:, :, task]) for label, (x, y) in curves.items()}, shaded))
-    return curve_figure(panels, _clock(first), first.scale.unit, width, "training", first.scale.is_normalised)
+    return curve_figure(panels, first.clock, first.scale.unit, width, "training", first.scale.is_normalised)
 
 
 def learning_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | None:
@@ -64,7 +60,7 @@ def learning_figure(methods: Sequence[Results], width: float = PAGE) -> Figure |
     if not any(np.isfinite(curves).any() for _, curves in series.values()):
         return None
     shading = "every other task" if shaded else ""
-    return curve_figure([Panel("", series, shaded)], _clock(first), first.scale.unit, width, shading)
+    return curve_figure([Panel("", series, shaded)], first.clock, first.scale.unit, width, shading)
 
 
 def checkpoint_figure(results: Results, width: float = PAGE, among: Sequence[Results] = ()) -> Figure | None:
@@ -78,7 +74,7 @@ def checkpoint_figure(results: Results, width: float = PAGE, among: Sequence[Res
     rows = [results.scenario.task_names[task] for task in tasks]
     columns = [count(time) for time in results.evaluations[0]]
     limits = (ends.min(), ends.max()) if len(ends) else None
-    return heat_map(means[0].T[tasks], rows, columns, _clock(results), results.scale.unit, width, limits)
+    return heat_map(means[0].T[tasks], rows, columns, results.clock, results.scale.unit, width, limits)
 
 
 def score_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | None:

@@ -1,6 +1,7 @@
 """Numbers and users' labels as text."""
 
 import math
+import re
 
 from crl_envs.metrics.intervals import Estimate
 
@@ -13,6 +14,17 @@ def printable(text: str, width: int | None = None) -> str:
     if width is None or len(text) <= width:
         return text
     return f"{text[: width // 2]}…{text[len(text) - (width - 1) // 2 :]}"
+
+
+def spreadsheet_text(text: str) -> str:
+    """`text`, behind an apostrophe if a spreadsheet would compute it."""
+    return re.sub(r"^(?=\s*[=+\-@])", "'", text)
+
+
+def spread(size: int, most: int) -> list[int]:
+    """Up to `most` evenly spaced indices below `size`, with the last among them."""
+    gaps = min(size, most) - 1
+    return [round(index * (size - 1) / gaps) for index in range(gaps)] + [size - 1][:size]
 
 
 def count(value: float) -> str:

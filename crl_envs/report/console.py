@@ -1,0 +1,89 @@
+"""A method's scores in the terminal, within its width."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from crl_envs.metrics.results import Results
+from crl_envs.metrics.returns import Floats
+from crl_envs.report.notes import notes_on, unscored_notes
+from crl_envs.report.rows import cost_cells, score_rows
+from crl_envs.report.text import count, counted, interval, number, printable, spread
+
+_MOST_TASKS, _NAME_WIDTH, _GAP = 20, 28, 2
+L2_WARNING = "These scale each task by the lifetime's own extremes, and the ratios reward catastrophic forgetting."
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    numbers = (Column(Text(title), justify="right", no_wrap=True) for title in header[1:])
+    first = Column(Text(header[0]), overflow="fold")
+    table = Table(first, *numbers, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, _GAP - 1, 0, 0), pad_edge=False)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _scores(results: Results) -> Table:
+    rows = score_rows(results)
+    if len(results.finished) == 1:
+        return _table(("score", "value"), ((row.title, number(row.mean.value)) for row in rows))
+    return _table(
+        ("score", "mean", "95% interval", "IQM", "95% interval"),
+        (
+            (title, number(mean.value), interval(mean), *((number(iqm.value), interval(iqm)) if iqm else ()))
+            for title, mean, iqm in rows
+        ),
+    )
+
+
+def _print_matrix(console: Console, title: str, names: Sequence[str], times: Floats, returns: Floats) -> None:
+    """As many evenly spaced checkpoints as fit, so that no number is ever cut."""
+    evaluated = np.flatnonzero(np.isfinite(returns).any(axis=0))
+    if not len(evaluated):
+        return
+    tasks = evaluated[spread(len(evaluated), _MOST_TASKS)]
+    labels = [printable(names[task], min(_NAME_WIDTH, console.width // 3)) for task in tasks]
+    room = console.width - max(map(cell_len, ("task", *labels)))
+    for most in range(min(len(times), max(room // 4, 2)), 0, -1):
+        shown = spread(len(times), most)
+        columns = [[count(times[index]), *map(number, returns[index, tasks])] for index in shown]
+        if sum(max(map(len, column)) + _GAP for column in columns) <= room:
+            break
+    header, *rows = zip(("task", *labels), *columns, strict=True)
+    console.print(f"\n{title}", _table(header, rows))
+    if len(shown) < len(times) or len(tasks) < len(evaluated):
+        console.print(
+            f"Shown: {len(tasks)} of {counted(len(evaluated), 'task')} at {len(shown)} of "
+            f"{counted(len(times), 'checkpoint')}. --json and --csv give all."
+        )
+
+
+def print_results(results: Results, l2: Mapping[str, float] | None = None, notes: Sequence[str] = ()) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    planned = len(results.lifetimes) + results.not_begun
+    heading = f"{printable(results.label)} on {printable(results.scenario.name)}"
+    console.print(f"{heading}: {len(results.finished)} of {counted(planned, 'lifetime')} scored", style="bold")
+    for note in unscored_notes(results):
+        console.print(note, style="yellow")
+    if not results.finished:
+        for item in results.unfinished[:1]:
+            title = f"Mean return so far in {printable(item.name)}, by learning steps"
+            _print_matrix(console, title, item.scenario.task_names, item.checkpoints["step"], item.scoring.returns)
+        return
+    console.print("", _scores(results))
+    times, returns = results.evaluations
+    title = f"Mean raw return in evaluation, by {results.clock}"
+    _print_matrix(console, title, results.scenario.task_names, times, returns.mean(axis=0))
+    if defined := {key: value for key, value in (l2 or {}).items() if not math.isnan(value)}:
+        cells = ((key, f"{value:,g}" if key.startswith("num_") else number(value)) for key, value in defined.items())
+        console.print("", _table(("l2metrics", "mean"), cells), L2_WARNING)
+    costs = ", ".join(f"{title} {text}" for title, text in cost_cells(results).items())
+    console.print()
+    for note in (*notes_on(results), *notes, *([f"Each lifetime: {costs}."] if costs else [])):
+        console.print(note)

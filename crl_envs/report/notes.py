@@ -1,0 +1,90 @@
+"""What a reader must know about a set of scores: their scale, and whatever they leave out."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from crl_envs.metrics.results import Results
+from crl_envs.metrics.transfer import forgetting_by_task
+from crl_envs.report.text import counted, listed, printable
+
+_FEW_LIFETIMES, _MOST_LISTED = 5, 5
+
+
+def unscored_notes(results: Results) -> list[str]:
+    notes = []
+    for item in results.unfinished[:_MOST_LISTED]:
+        error = f" ({printable(str(item.summary['error']), 200)})" if item.summary.get("error") else ""
+        state = {"running": "is running, or was killed", "incomplete": "is incomplete"}.get(item.status, item.status)
+        notes.append(f"Not scored: {printable(item.name)} {printable(state)}{error}.")
+    if (more := len(results.unfinished) - _MOST_LISTED) > 0:
+        notes.append(f"Not scored: {counted(more, 'more unfinished lifetime')}.")
+    if results.not_begun:
+        notes.append(f"Not scored: {counted(results.not_begun, 'lifetime')} that did not begin.")
+    return notes
+
+
+def _scale_note(results: Results) -> str:
+    if results.scale.is_normalised:
+        return "Returns are normalised by each task's fixed references: 0 is random play and 1 is the expert."
+    lacking = f" for {listed(results.scale.missing)}" if results.scenario.references else ""
+    return (
+        f"The scenario has no references{lacking}, so scores are in raw return, tasks with large returns weigh more, "
+        "and forward transfer is undefined."
+    )
+
+
+def _coverage(results: Results) -> Iterator[str]:
+    first = results.finished[0].scoring
+    learned = first.timeline.num_learned
+    if not len(first.checkpoints):
+        yield "The scenario has no evaluation, so only the scores of the learning curve are defined."
+    elif np.isnan(first.measured.at(first.timeline.edges[-1:], first.scored)).any():
+        yield "Final performance is undefined: not every task is evaluated after the last experience."
+    if 0 < (covered := np.isfinite(forgetting_by_task(first.timeline, first.measured)).sum()) < learned:
+        yield f"Forgetting covers the {covered} of {learned} tasks evaluated after their last visit and at the end."
+    if first.scale.is_normalised and len(first.forward_transfers) < learned:
+        yield (
+            f"Forward transfer covers the {len(first.forward_transfers)} of {learned} tasks whose references have "
+            "an expert_auc below the expert's return."
+        )
+
+
+def _gaps(results: Results) -> Iterator[str]:
+    scorings = [item.scoring for item in results.finished]
+    if empty := sum(bool(np.isnan(item.areas).any()) for item in scorings):
+        yield (
+            f"In {counted(empty, 'lifetime')}, an experience ended before any of its episodes did, so scores that "
+            "need its learning curve are undefined. Use a larger budget or fewer copies."
+        )
+    if empty := sum(bool((np.isnan(item.returns) & item.played).any()) for item in scorings):
+        lifetimes = counted(empty, "lifetime")
+        yield f"In {lifetimes}, an evaluation finished no episode, so scores that need it are undefined."
+    logs = [item.log.rows for item in results.finished if item.log]
+    if blank := sum(int(np.isnan(rows["reward"]).sum()) for rows in logs):
+        yield f"Left out for lack of a reward: {counted(blank, 'logged episode')}."
+    if any(not rows["length"].any() for rows in logs):
+        yield "The logs have no episode_step_count, so each episode counts as one step."
+    if logs:
+        yield "l2logger does not record whether a lifetime finished; these scores take the end of its log as its end."
+
+
+def notes_on(results: Results) -> list[str]:
+    """Sentences, without the `unscored_notes`."""
+    if not (lifetimes := len(results.finished)):
+        return []
+    notes = [_scale_note(results), *_coverage(results), *_gaps(results)]
+    if lifetimes == 1:
+        notes.append("One lifetime gives no interval.")
+    elif lifetimes < _FEW_LIFETIMES:
+        notes.append(f"With {lifetimes} lifetimes, intervals cover the true value less often than 95%.")
+    if len(results.alike) < lifetimes:
+        notes.append(
+            f"Lifetimes differ in their sequence of tasks. Scores use all {lifetimes}; tables and curves by "
+            f"checkpoint use the {len(results.alike)} with the sequence of the first."
+        )
+    seeds = Counter(item.seed for item in results.finished if item.seed is not None)
+    if len(seeds) < seeds.total():
+        notes.append("Some lifetimes share a seed. If they are repeats of each other, the intervals are too narrow.")
+    return notes

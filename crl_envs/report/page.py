@@ -1,0 +1,136 @@
+"""The report: one HTML page that needs no other file, with its figures and tables beside it."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from crl_envs import __version__
+from crl_envs.errors import ScenarioError
+from crl_envs.metrics.results import Results, lines_up
+from crl_envs.metrics.scores import SCORES
+from crl_envs.metrics.sources import Found, find_results
+from crl_envs.report import figures, text
+from crl_envs.report.drawing import COLUMN, PAGE, data_url, figure_bytes
+from crl_envs.report.notes import notes_on, unscored_notes
+from crl_envs.report.output import write_files
+from crl_envs.report.rows import comparisons, cost_cells, score_rows
+from crl_envs.report.summary import summary_of
+from crl_envs.report.tables import csv_bytes, csv_files
+
+PAGE_NAME = "report.html"
+Drawing = Callable[[float], Figure | None]
+
+
+def _labelled(found: list[Found], labels: Sequence[str]) -> list[Results]:
+    """A method is named after its agent; where that is ambiguous, its folder is added."""
+    if labels and len(labels) != len(found):
+        raise ScenarioError(
+            f"expected {text.counted(len(found), 'name')}, one for each run, got {len(labels)}", "labels"
+        )
+    names = list(labels) or [item.results.label for item in found]
+    for detail in (lambda item: item.folder.resolve().name, lambda item: str(item.folder.resolve().parent)):
+        uses = Counter(zip(names, (item.contest for item in found), strict=True))
+        names = [
+            f"{n} ({detail(item)})" if uses[n, item.contest] > 1 else n for n, item in zip(names, found, strict=True)
+        ]
+    return [replace(item.results, label=name) for item, name in zip(found, names, strict=True)]
+
+
+def _drawings(methods: list[Results]) -> dict[str, tuple[str, Drawing]]:
+    """Captions and figures by file name."""
+    scored = [item for item in methods if item.finished]
+    if not scored:
+        return {}
+    aligned = [item for item in scored if lines_up(item.scenario, scored[0].scenario)]
+    tasks, names, most = len(figures.evaluated_tasks(aligned)), len(figures.scalar_names(scored)), figures.MOST_PANELS
+    others = [item.label for item in scored if item not in aligned]
+    bands = " Bands are 95% intervals." if any(len(item.alike) > 1 for item in aligned) else ""
+    bands += f" Not drawn, for its different sequence of tasks: {text.listed(others)}." if others else ""
+    some_tasks = f" {most} of {tasks} tasks are shown, evenly spaced." if tasks > most else ""
+    some_names = f" The first {most} of {names} are shown." if names > most else ""
+    drawings: dict[str, tuple[str, Drawing]] = {
+        "scores": ("Means over lifetimes; an arrow points the better way.", partial(figures.score_figure, scored)),
+        "tasks": (f"Evaluation on each task.{some_tasks}{bands}", partial(figures.task_figure, aligned)),
+        "learning": (f"Return while learning, weighted by steps.{bands}", partial(figures.learning_figure, aligned)),
+    }
+    for index, item in enumerate(scored, 1):
+        caption = f"{text.printable(item.label)}: each task at each checkpoint."
+        drawings[f"checkpoints-{index}-{_slug(item.label)}"] = (
+            caption,
+            partial(figures.checkpoint_figure, item, among=scored),
+        )
+    return drawings | {"scalars": (f"What the agents logged.{some_names}", partial(figures.scalar_figure, scored))}
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
+
+
+def _section(methods: list[Results], prefix: str, files: dict[str, bytes] | None) -> dict[str, Any]:
+    """What the template shows of one scenario. Its figures and comparisons are added to `files`."""
+    pictures = []
+    for name, (caption, draw) in _drawings(methods).items():
+        if (wide := draw(PAGE)) and (narrow := draw(COLUMN)):
+            pictures.append({"caption": caption, "wide": data_url(wide), "narrow": data_url(narrow)})
+            if files is not None:
+                files |= {f"{prefix}{name}.{kind}": figure_bytes(wide, kind) for kind in ("pdf", "png")}
+                files[f"{prefix}{name}-column.pdf"] = figure_bytes(narrow, "pdf")
+    score, chances = comparisons(methods)
+    if files is not None and chances:
+        rows = ((*pair, score, *chance) for pair, chance in chances.items())
+        files[f"{prefix}comparisons.csv"] = csv_bytes(("method", "beats", "score", "probability", "low", "high"), rows)
+    notes = {item.label: notes_on(item) for item in methods}
+    shared = [note for note in next(iter(notes.values())) if all(note in own for own in notes.values())]
+    scores = [{row.title: row for row in score_rows(item)} for item in methods]
+    costs = [cost_cells(item) for item in methods]
+    return {
+        "scenario": methods[0].scenario,
+        "methods": methods,
+        "warnings": [f"{item.label}: {note}" for item in methods for note in unscored_notes(item)],
+        "notes": shared + [f"{label}: {note}" for label, own in notes.items() for note in own if note not in shared],
+        "scores": {title: [own.get(title) for own in scores] for rows in scores for title in rows},
+        "costs": {title: [own.get(title) for own in costs] for cells in costs for title in cells},
+        "compared": SCORES[score].title.lower() if score else "",
+        "chances": chances,
+        "pictures": pictures,
+    }
+
+
+def write_report(
+    folders: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str] = "report", labels: Sequence[str] = ()
+) -> Path:
+    """Compare the runs under `folders`, with a section for each scenario, and return the page's path.
+
+    `out` is a folder, which also gets the figures, CSV and JSON; or the name of an .html file, for the page alone.
+    """
+    found = [item for folder in dict.fromkeys(map(Path, folders)) for item in find_results(folder)]
+    methods, out = _labelled(found, labels), Path(out)
+    contests: dict[Hashable, list[Results]] = {}
+    for item, results in zip(found, methods, strict=True):
+        contests.setdefault(item.contest, []).append(results)
+    alone = out.suffix.lower() in (".html", ".htm")
+    files: dict[str, bytes] = {}
+    sections = [
+        _section(
+            group, f"{index}-{_slug(group[0].scenario.name)}-" if len(contests) > 1 else "", None if alone else files
+        )
+        for index, group in enumerate(contests.values(), 1)
+    ]
+    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    environment.filters |= {"number": text.number, "interval": text.interval, "counted": text.counted}
+    page = environment.get_template("page.html").render(sections=sections, version=__version__)
+    path = out if alone else out / PAGE_NAME
+    files[path.name] = page.encode(errors="backslashreplace")
+    if not alone:
+        files |= csv_files(methods) | {"metrics.json": json.dumps([summary_of(item) for item in methods]).encode()}
+    write_files(path.parent, files, stale=() if alone else (".pdf", ".png", ".csv"))
+    return path

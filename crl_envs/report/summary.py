@@ -1,0 +1,100 @@
+"""A method's scores as plain data, which is what `crl metrics --json` prints."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from crl_envs.errors import RecordError
+from crl_envs.metrics.intervals import Estimate
+from crl_envs.metrics.l2.scores import KEYS, Experts, experts_of, l2_scores
+from crl_envs.metrics.results import LifetimeResults, Results
+from crl_envs.metrics.returns import mean_of_defined
+from crl_envs.metrics.scores import SCORES
+from crl_envs.report.notes import notes_on, unscored_notes
+from crl_envs.report.text import listed
+
+FORMAT = 1
+RESOURCES = ("steps", "wall_seconds", "cpu_seconds", "peak_memory_bytes", "peak_gpu_memory_bytes")
+
+
+def with_nulls(data: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(data, Mapping):
+        return {key: with_nulls(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [with_nulls(value) for value in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def resources_of(lifetime: LifetimeResults) -> dict[str, float]:
+    costs = {**lifetime.summary, "steps": int(lifetime.episodes["step"].max(initial=0))}
+    return {key: costs[key] if isinstance(costs.get(key), int | float) else math.nan for key in RESOURCES}
+
+
+def typical_resources(results: Results) -> dict[str, float]:
+    """Means over the finished lifetimes, and the highest of the peaks."""
+    own = [resources_of(item) for item in results.finished] or [dict.fromkeys(RESOURCES, math.nan)]
+    return {
+        key: float((np.max if key.startswith("peak") else np.mean)([costs[key] for costs in own])) for key in RESOURCES
+    }
+
+
+def l2_by_lifetime(results: Results, experts: Experts) -> tuple[list[dict[str, Any]], list[str]]:
+    """l2metrics' scores of each finished lifetime, and a note on any task that lacks an expert."""
+    scores = [l2_scores(item.as_log(), experts) for item in results.finished]
+    learned = {task for own in scores for task, values in own["task_metrics"].items() if values["num_lx"]}
+    lacking = sorted(task for task in learned if experts and not experts_of(task, experts))
+    if lacking and len(lacking) == len(learned):
+        raise RecordError(f"the experts learn {listed(list(experts))}, but the run learns {listed(lacking)}")
+    return scores, [f"No single-task expert was given for {listed(lacking)}."] if lacking else []
+
+
+def l2_means(scores: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """Over the lifetimes that have a value."""
+    if len(scores) == 1:
+        return {key: scores[0][key] for key in KEYS}
+    return {key: float(mean_of_defined(np.array([own[key] for own in scores], float))) for key in KEYS}
+
+
+def _beside(name: str, estimate: Estimate) -> dict[str, Any]:
+    return {name: estimate.value, f"{name}_interval": None if math.isnan(estimate.low) else list(estimate[1:])}
+
+
+def _lifetime(item: LifetimeResults) -> dict[str, Any]:
+    return {
+        "name": item.name,
+        "seed": item.seed,
+        "status": item.status,
+        "error": item.summary.get("error"),
+        "tasks": list(item.scenario.task_names),
+        "checkpoint_steps": item.checkpoints["step"].tolist(),
+        "returns": item.scoring.returns.tolist(),
+        "resources": resources_of(item),
+    }
+
+
+def summary_of(results: Results, experts: Experts | None = None) -> dict[str, Any]:
+    """Undefined values are None."""
+    l2, l2_notes = l2_by_lifetime(results, experts or {})
+    data: dict[str, Any] = {
+        "format": FORMAT,
+        "scenario": results.scenario.name,
+        "agent": results.label,
+        "normalised": results.scale.is_normalised,
+        "notes": unscored_notes(results) + notes_on(results) + l2_notes,
+    }
+    for name in SCORES:
+        data |= _beside(name, results.mean(name)) | _beside(f"{name}_iqm", results.iqm(name))
+    data["outcomes"] = {
+        name: {key: value for part, estimate in parts.items() for key, value in _beside(part, estimate).items()}
+        for name, parts in results.outcomes.items()
+    }
+    data["resources"], data["l2metrics"] = typical_resources(results), l2_means(l2)
+    data["lifetimes"] = [
+        _lifetime(item) | item.scoring.scores | {"outcomes": item.outcome_scores, "l2metrics": scores}
+        for item, scores in zip(results.finished, l2, strict=True)
+    ]
+    data["unfinished"] = [_lifetime(item) for item in results.unfinished]
+    return dict(with_nulls(data))
