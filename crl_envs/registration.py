@@ -9,6 +9,9 @@ PRESETS = {
     "ContinualAcrobot-v0": "acrobot-physics",
     "ContinualMountainCar-v0": "mountaincar-physics",
     "ContinualMountainCarContinuous-v0": "mountaincar-continuous-physics",
+    "ContinualAtari-v0": "atari-keys",
+    "ContinualMiniGrid-v0": "minigrid-simple",
+    "ContinualHabitat-v0": "habitat-homes",
 }
 
 

@@ -11,8 +11,8 @@ from crl_envs.scenario.values import as_number
 def scaled(scenario: Scenario, factor: float) -> Scenario:
     """The scenario with every learning budget times `factor`, which shows in its name and so in its digest.
 
-    Drift and the evaluation interval keep pace. Evaluation budgets shrink too but never grow. The experts' learning
-    curves belong to the full budgets, so the references lose them.
+    Drift keeps pace. Evaluation budgets shrink too but never grow, and the evaluation interval shrinks only as far as
+    they can. The experts' learning curves belong to the full budgets, so the references lose them.
     """
     factor = as_number(factor, "scale")
     if factor <= 0:
@@ -34,11 +34,12 @@ def scaled(scenario: Scenario, factor: float) -> Scenario:
         by = factor if block.is_learning_allowed else min(factor, 1)
         return Block(block.kind, [resized(item, by) for item in block.experiences])
 
+    pace = max(factor, 1 / min((item.budget for item in scenario.eval_experiences), default=1))
     blocks = {id(block): rebuilt(block) for block in scenario.distinct_blocks}
     return replace(
         scenario,
         name=f"{scenario.name}@{factor:g}x",
         blocks=[blocks[id(block)] for block in scenario.blocks],
-        eval_every=scenario.eval_every and max(1, round(scenario.eval_every * factor)),
+        eval_every=scenario.eval_every and max(1, round(scenario.eval_every * pace)),
         references={name: item._replace(expert_auc=None) for name, item in scenario.references.items()},
     )
