@@ -34,11 +34,11 @@ def one_thread() -> Iterator[None]:
             torch.set_num_threads(before)
 
 
-def _whereabouts(lifetime: Lifetime) -> str:
+def _whereabouts(folder: Path, lifetime: Lifetime) -> str:
     playing = [meter.visit for meter in (lifetime.testing, lifetime.learning) if not meter.done]
     task = f", in the task {playing[0].experience.task.label!r}" if playing else ""
     return (
-        f"{lifetime.log.folder} stopped after {lifetime.learning.total_steps:,} learning steps{task}. Its finished "
+        f"{folder} stopped after {lifetime.learning.total_steps:,} learning steps{task}. Its finished "
         "episodes are kept; mend the cause, then run again with --resume"
     )
 
@@ -85,16 +85,20 @@ class Job:
                 if type(agent).load_state_dict is ContinualRLAgent.load_state_dict:
                     raise AgentError(f"{type(agent).__name__} defines state_dict, so it must define load_state_dict")
 
-    def play(self) -> None:
-        """Play the lifetime, from its last save if its folder has one. `record.claim.reopen` prepares the folder."""
-        resume = self.folder / layout.RESUME
+    def play(self, scratch: Path | None = None) -> None:
+        """Play the lifetime, from its last save if it has one, in a folder that `record.claim.reopen` has prepared.
+
+        On a machine that cannot reach `folder`, `scratch` stands in for it.
+        """
+        folder = scratch or self.folder
+        resume = folder / layout.RESUME
         saved = load_state(resume) if resume.exists() else {}
         with ExitStack() as stack:
             agent = stack.enter_context(self.new_agent())
             options: dict[str, Any] = {"seed": self.seed, "num_envs": self.num_envs}
             if self.gif:
                 options["watcher"] = stack.enter_context(closing(resolve("crl_envs.report.gif:GifWatcher")(self.gif)))
-            log = stack.enter_context(LifetimeLog(self.folder, saved.get("record")))
+            log = stack.enter_context(LifetimeLog(folder, saved.get("record")))
             if not (has_state(agent) or saved):
                 lifetime = Lifetime(self.scenario, agent, log, **options)
             else:
@@ -109,8 +113,8 @@ class Job:
                 lifetime.play()
                 log.summary["agent"] = described if isinstance(described := agent.describe(), dict) else {}
                 if (trained := trained_state_of(agent)) is not None:
-                    save_state(self.folder / layout.AGENT, {"agent": trained})
+                    save_state(folder / layout.AGENT, {"agent": trained})
             except Exception as error:
-                error.add_note(_whereabouts(lifetime))
+                error.add_note(_whereabouts(self.folder, lifetime))
                 raise
         resume.unlink(missing_ok=True)

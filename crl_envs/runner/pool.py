@@ -28,7 +28,7 @@ serve(descriptor)
 
 
 class _Worker:
-    """A new interpreter. Unlike one of `multiprocessing`, it neither runs the user's script nor inherits its threads."""
+    """A new interpreter, which neither runs the user's script again nor inherits its threads."""
 
     job: Job
 

@@ -37,7 +37,7 @@ def _stop(number: int, frame: object) -> NoReturn:
 
 
 def serve(descriptor: int) -> None:
-    """Take the surroundings, the jobs, and then the index of one job at a time. Answer each with nothing or an error."""
+    """Take the surroundings, the jobs, and then one index at a time. Answer each with nothing or an error."""
     os.set_inheritable(descriptor, False)
     parent = Connection(descriptor)
     orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
