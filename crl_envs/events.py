@@ -54,7 +54,7 @@ _transition = partial(tuple.__new__, Transition)
 
 def transitions(envs: "MeteredEnv", choose: ActionFn, hide_rewards: bool = False) -> Iterator[list[Transition | None]]:
     """Spend the budget of `envs` on the actions that `choose` gives, yielding each tick's transitions."""
-    return (_of_one if envs.num_envs == 1 and hasattr(envs, "tick_one") else _of_many)(envs, choose, hide_rewards)
+    return (_of_one if envs.num_envs == 1 else _of_many)(envs, choose, hide_rewards)
 
 
 def _miscounted(actions: object, count: int) -> AgentError:

@@ -25,6 +25,7 @@ from crl_envs.errors import RecordError
 from crl_envs.record.layout import LEARNING
 from crl_envs.record.reader import Run, load_run
 from crl_envs.record.writer import unwritable, write_json
+from crl_envs.report.text import spreadsheet_text
 from crl_envs.scenario.model import Scenario
 from crl_envs.scenario.schedules import Function, Schedule, schedule_data
 
@@ -45,8 +46,8 @@ def _plain(value: Any) -> Any:
 
 
 def task_cells(label: str, variant: str, params: Mapping[str, Any]) -> str:
-    """The `task_name` and `task_params` of a row. A name that a spreadsheet would compute gets an apostrophe."""
-    name, text = re.sub(r"^(?=\s*[=+\-@])", "'", f"{label}_{variant}"), io.StringIO()
+    """The `task_name` and `task_params` of a row. l2metrics stores experts under the name, so it has no slash."""
+    name, text = spreadsheet_text(f"{label}_{variant}".replace("/", "-")), io.StringIO()
     csv.writer(text, delimiter="\t").writerow([name, json.dumps(dict(params), default=_plain, skipkeys=True)])
     return text.getvalue().removesuffix("\r\n")
 

@@ -7,7 +7,7 @@ Needs the `baselines` and `atari` extras.
 
 import argparse
 
-from crl_baselines.actor_critic import A2CStrategy
+from crl_baselines import A2CStrategy
 from crl_envs import atari_benchmark_generator, gym_benchmark_generator
 
 ROLLOUT = 5

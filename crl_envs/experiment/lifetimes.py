@@ -5,13 +5,14 @@ import logging
 import os
 import secrets
 import time
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from crl_envs.agent import AgentFactory, ContinualRLAgent
+from crl_envs.agent import AgentFactory, ContinualRLAgent, outline_of
 from crl_envs.curriculum import AbstractCurriculum, CurriculumFactory
 from crl_envs.curriculum.registry import build_curriculum
 from crl_envs.errors import AgentError, ScenarioError
@@ -47,6 +48,14 @@ class _ExportingLog(LifetimeLog):
             super().close(error)
 
 
+def _checked(agent: object) -> ContinualRLAgent:
+    if not isinstance(agent, ContinualRLAgent):
+        raise AgentError(f"expected a crl_envs.ContinualRLAgent, got {agent!r:.80}")
+    if not hasattr(agent, "rng_seed"):
+        raise AgentError(f"{type(agent).__name__}.__init__ must call super().__init__ with its five arguments")
+    return agent
+
+
 def _play(
     agent: ContinualRLAgent,
     scenario: Scenario,
@@ -55,11 +64,7 @@ def _play(
     num_envs: int,
     details: Mapping[str, Any],
 ) -> None:
-    if not isinstance(agent, ContinualRLAgent):
-        raise AgentError(f"expected a crl_envs.ContinualRLAgent, got {agent!r:.80}")
     name = type(agent).__name__
-    if not hasattr(agent, "rng_seed"):
-        raise AgentError(f"{name}.__init__ must call super().__init__ with its five arguments")
     seed, folder = as_seed(agent.rng_seed, "rng_seed"), new_folder(log_dir, f"{scenario.name}-{name}")
     logger.info("Writing to %s", folder)
     create_run(folder, scenario, {"agent": name, "settings": {}, "seeds": [seed], "num_envs": num_envs, **details})
@@ -75,11 +80,13 @@ def run(
     log_dir: str | os.PathLike[str],
     num_envs: int | None = 1,
 ) -> None:
-    """Play one lifetime into a new folder under `log_dir`."""
+    """Play one lifetime into a new folder under `log_dir`. The agent is taken as it is, so `meet` is not called."""
     if not isinstance(curriculum, AbstractCurriculum):
         raise ScenarioError(f"expected an instance of AbstractCurriculum, got {curriculum!r:.80}", "curriculum")
     copies = 1 if num_envs is None else as_count(num_envs, "num_envs", maximum=MAX_COPIES)
-    _play(agent, curriculum.to_scenario(), render, log_dir, copies, {"curriculum_seed": curriculum.rng_seed})
+    if getattr(agent, "num_envs", copies) != copies:
+        warnings.warn(f"the agent was built for {agent.num_envs} copies, but num_envs is {copies}", stacklevel=2)
+    _play(_checked(agent), curriculum.to_scenario(), render, log_dir, copies, {"curriculum_seed": curriculum.rng_seed})
 
 
 def _draws(master: int, skipped: int) -> Iterator[int]:
@@ -114,13 +121,14 @@ def rl_experiment(
     masters = {name: secrets.randbits(64) if seed is None else as_seed(seed, name) for name, seed in given.items()}
     logger.info("Experiment seeds: %s", masters)
     agent_seeds, curriculum_seeds = (_draws(master, first) for master in masters.values())
+    configs = {"agent_config": agent_config, "curriculum_config": curriculum_config}
     for index in range(first, first + count):
         logger.info("Starting lifetime %d", index)
         own_seed, course_seed = next(agent_seeds), next(curriculum_seeds)
         scenario = build_curriculum(curriculum_factory, course_seed, curriculum_config).to_scenario()
         seed_globals(own_seed)
         observation_space, action_space = copy.deepcopy(layout_of(scenario).spaces)
-        agent = agent_factory(own_seed, observation_space, action_space, copies, agent_config)
-        experiment = {**masters, "lifetime_idx": index, "curriculum_config": curriculum_config}
-        details = {"curriculum_seed": course_seed, "config_file": agent_config, "experiment": experiment}
+        agent = _checked(agent_factory(own_seed, observation_space, action_space, copies, agent_config))
+        agent.meet(outline_of(scenario))
+        details = {"curriculum_seed": course_seed, **configs, "experiment": {**masters, "lifetime_idx": index}}
         _play(agent, scenario, render, log_dir, copies, details)

@@ -17,6 +17,8 @@ def single_task_experts(source: ScenarioSource) -> dict[str, Scenario]:
     evaluations = {task: Experience(task, episodes=DEFAULT_EVAL_EPISODES) for task in scenario.tasks}
     for block in scenario.distinct_blocks:
         evaluations |= {item.task: item for item in block.experiences if not block.is_learning_allowed}
+    # An expert never learns the other tasks, so their evaluations must carry the span of their drift.
+    unlearned = [replace(e, horizon=e.horizon or scenario.horizons.get(task)) for task, e in evaluations.items()]
     lessons: dict[Task, list[Experience]] = {}
     for item in scenario.experiences:
         lessons.setdefault(item.task, []).append(item)
@@ -25,7 +27,7 @@ def single_task_experts(source: ScenarioSource) -> dict[str, Scenario]:
         own = Block("eval", [evaluations[task]])
         blocks = [own, *(block for item in experiences for block in (Block("learn", [item]), own))]
         if scenario.pad or scenario.observe:
-            blocks[-1] = Block("eval", list(evaluations.values()))
+            blocks[-1] = Block("eval", [evaluations[task] if e.task == task else e for e in unlearned])
         expert = replace(scenario, name=f"{scenario.name}/{names[task]}", blocks=blocks, references={}, description="")
         renamed = zip(expert.task_names, map(names.get, expert.tasks), strict=True)
         references = {new: scenario.references[old] for new, old in renamed if old and old in scenario.references}

@@ -4,8 +4,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
-from probes import Counting, curriculum_of
-from toy_envs import Counter, Nested
 
 from crl_envs import ScenarioError, load_run, load_scenario, run_scenario
 from crl_envs.cli import main
@@ -23,6 +21,8 @@ from crl_envs.curriculum import (
     validate_params,
 )
 from crl_envs.curriculum.cartpole import CartPole1000Curriculum, SimpleCartPoleCurriculum
+from probes import Counting, curriculum_of
+from toy_envs import Counter, Nested
 
 
 def variant(env=Counter, **given):

@@ -7,8 +7,6 @@ import gymnasium as gym
 import numpy as np
 import pygame
 import pytest
-from probes import Counting, Recorder, curriculum_of
-from toy_envs import Nested
 
 from crl_envs import ContinualRLAgent, Experience, Scenario, Task, load_run, rl_cli, rl_experiment, run_scenario
 from crl_envs.curriculum import AbstractCurriculum, TaskVariant, simple_eval_block, simple_learn_block
@@ -16,6 +14,8 @@ from crl_envs.curriculum.cartpole import SimpleCartPoleCurriculum
 from crl_envs.errors import CrlError, RecordError
 from crl_envs.experiment import L2Logger, generate_transitions, hide_rewards, run
 from crl_envs.l2logger import export_run
+from probes import Counting, Recorder, curriculum_of
+from toy_envs import Nested
 
 
 class Sampling(ContinualRLAgent):
@@ -74,6 +74,18 @@ def test_numpy_seeds_and_parameters_and_required_arguments(tmp_path):
     rl_experiment(Recorder, curriculum, np.int64(1), np.int32(1), tmp_path, np.uint64(2**63), np.int64(1))
     assert Recorder.made[-1].transitions[0].observation[0] == 3
     assert [json.loads(row["task_params"]) for row in rows_in(tmp_path)] == [{"lengths": [2]}] * 2
+
+
+def test_a_baseline_runs_as_a_tella_agent(tmp_path):
+    factory = pytest.importorskip("crl_baselines.registry").agent_factory("a2c", {})
+    rl_experiment(factory, SimpleCartPoleCurriculum, 1, 2, tmp_path)
+    assert [row["block_type"] for row in rows_in(tmp_path)] == ["train"] * 5 + ["test"]
+
+
+def test_run_notices_an_agent_built_for_other_copies(tmp_path):
+    agent = Recorder(0, Counting.observation_space, Counting.action_space, 3)
+    with pytest.warns(UserWarning, match="built for 3 copies"):
+        run(agent, SimpleCartPoleCurriculum(0), False, tmp_path)
 
 
 class Configured(AbstractCurriculum):
@@ -198,7 +210,7 @@ def test_the_logger_refuses_what_it_cannot_place(tmp_path):
 
 
 def test_export_of_any_run(tmp_path):
-    label = '=1+"a"\tb\né'
+    label = '=1+"a"\tb/\né'
     task = Task("CartPole-v1", {"gravity": {"schedule": "linear", "start": 5, "end": 9}}, label)
     scenario = Scenario.from_experiences("../a.b", [Experience(task, steps=200)], eval_episodes=2, eval_every=120)
     played = run_scenario(scenario, "random", tmp_path / "run", lifetimes=2, num_envs=2, seed=4)
@@ -216,5 +228,5 @@ def test_export_of_any_run(tmp_path):
         ]
         stated = [(float(row["reward"]), row["exp_status"] == "incomplete") for row in rows]
         assert stated == record.episodes[["reward", "cut"]].tolist()
-        assert {row["task_name"] for row in rows} == {f"'{label}_Default"}
+        assert {row["task_name"] for row in rows} == {f"'{label.replace('/', '-')}_Default"}
         assert json.loads(rows[0]["task_params"])["gravity"]["end"] == 9

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers import TransformReward
-from toy_envs import Counter
 
 from crl_envs import RLExperience, RLScenario, ScenarioError, Task, gym_benchmark_generator, load_scenario, run_scenario
 from crl_envs.generators import (
@@ -21,8 +20,10 @@ from crl_envs.generators import (
 )
 from crl_envs.scenario.stored import to_data
 from crl_envs.stream.layout import layout_of
+from toy_envs import Counter
 
 POOL = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
+FADING = {"schedule": "linear", "start": 9.8, "end": 1.6}
 doubled = partial(TransformReward, func=lambda reward: 2 * reward)
 
 
@@ -173,7 +174,7 @@ def test_samples():
 
 @pytest.mark.parametrize("settings", [{}, {"observe": "task_id"}, {"observe": "params"}])
 def test_an_expert_gets_its_own_task_with_the_same_budgets_and_spaces(settings):
-    tasks = [Task("CartPole-v1", label="earth"), Task("CartPole-v1", {"gravity": 1.6}, "moon")]
+    tasks = [Task("CartPole-v1", label="earth"), Task("CartPole-v1", {"gravity": FADING}, "moon")]
     references = {"earth": {"random": 1, "expert": 2}, "moon": {"random": 3, "expert": 4}}
     scenario = benchmark_from_tasks(tasks, n_experiences=3, steps=[10, 20, 30], references=references, **settings)
     experts = single_task_experts(scenario)
@@ -183,5 +184,6 @@ def test_an_expert_gets_its_own_task_with_the_same_budgets_and_spaces(settings):
     }
     for task, (name, expert) in zip(tasks, experts.items(), strict=True):
         assert {item.task for item in expert.experiences} == {task}
+        assert all(expert.horizons.get(other, 10) == scenario.horizons[other] for other in expert.tasks)
         assert expert.references[name] == scenario.references[name]
         assert layout_of(expert).spaces == layout_of(scenario).spaces

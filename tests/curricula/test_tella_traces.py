@@ -5,11 +5,11 @@ import json
 from pathlib import Path
 
 import pytest
-from probes import Counting, Recorder, curriculum_of, plain
 
 from crl_envs import rl_experiment
 from crl_envs.curriculum import TaskVariant, simple_eval_block, simple_learn_block
 from crl_envs.experiment import L2Logger, generate_transitions
+from probes import Counting, Recorder, curriculum_of, plain
 
 ORACLE = json.loads((Path(__file__).parents[1] / "data" / "tella-traces.json").read_text())
 traces = pytest.mark.parametrize("trace", ORACLE["traces"], ids=lambda trace: trace["name"])

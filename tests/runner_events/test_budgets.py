@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from probes import Counting, Recorder, plain
 
 from crl_envs import Block, ContinualRLAgent, Experience, Scenario, Task, run_scenario
 from crl_envs.errors import ActionError, AgentError
+from probes import Counting, Recorder, plain
 
 UNEVEN = Task(Counting, {"lengths": [2, 5, 3]}, "uneven")
 

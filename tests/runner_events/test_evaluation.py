@@ -7,10 +7,10 @@ from dataclasses import replace
 import gymnasium as gym
 import numpy as np
 import pytest
-from probes import Counting, Recorder
 
 from crl_envs import Block, ContinualRLAgent, Experience, Scenario, Task, run_scenario
 from crl_envs.errors import AgentError
+from probes import Counting, Recorder
 
 CARTPOLE = Task("CartPole-v1")
 DRIFTING = Task("CartPole-v1", {"gravity": {"schedule": "linear", "start": 5, "end": 60}})

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from probes import Counting, Recorder
 
 from crl_envs import Block, ContinualRLAgent, Experience, Scenario, Task, run_scenario
+from probes import Counting, Recorder
 
 AX, AY, B = (Task(Counting, {"lengths": [3]}, *labels) for labels in (("A", "x"), ("A", "y"), ("B", "x")))
 CHECK = Block("eval", [Experience(AX, episodes=1)])
