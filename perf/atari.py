@@ -16,7 +16,7 @@ import numpy as np
 
 import crl_envs  # noqa: F401
 
-COPIES, ROUNDS, TICKS = 8, 9, 400
+COPIES, ROUNDS, TICKS = 8, 9, 300
 OURS, SB3, NATIVE = "crl-envs stream, remapped", "Stable-Baselines3, SubprocVecEnv", "ALE's native vector env"
 
 
@@ -31,10 +31,24 @@ def native(copies: int = COPIES, **params: Any) -> Any:
     return ale_py.AtariVectorEnv("breakout", copies, reward_clipping=False, **params)
 
 
-def pool(copies: int = COPIES, frameskip: int = 4) -> Any:
+def pool(copies: int = COPIES, frameskip: int = 4, **params: Any) -> Any:
     import envpool
 
-    return envpool.make("Breakout-v5", env_type="gymnasium", num_envs=copies, frame_skip=frameskip)
+    return envpool.make("Breakout-v5", env_type="gymnasium", num_envs=copies, frame_skip=frameskip, **params)
+
+
+class FirstReady:
+    """EnvPool's asynchronous mode: a call serves whichever half of the copies is ready, so none waits for another."""
+
+    num_envs = COPIES
+
+    def __init__(self) -> None:
+        self._pool = pool(batch_size=COPIES // 2)
+        self.reset, self.close = self._pool.async_reset, self._pool.close
+
+    def step(self, actions: Any) -> None:
+        for half in actions.reshape(2, -1):
+            self._pool.send(half, self._pool.recv()[-1]["env_id"])
 
 
 def sb3(kind: str) -> Any:
@@ -97,15 +111,15 @@ def switching() -> None:
 
 def main() -> None:
     engines: dict[str, Callable[..., Any]] = {OURS: ours, NATIVE: native}
-    if importlib.util.find_spec("envpool"):
-        engines["EnvPool"] = pool
-    else:
-        print("EnvPool is not installed, and is left out.\n")
-    pipelines = {
+    pipelines: dict[str, Callable[[], Any]] = {
         "Gymnasium's async vector env": lambda: gym.vector.AsyncVectorEnv([preprocessed] * COPIES),
         SB3: lambda: sb3("SubprocVecEnv"),
         "Stable-Baselines3, DummyVecEnv (its default)": lambda: sb3("DummyVecEnv"),
     }
+    if importlib.util.find_spec("envpool"):
+        engines["EnvPool"], pipelines["EnvPool, asynchronous (not in lockstep)"] = pool, FirstReady
+    else:
+        print("EnvPool is not installed, and is left out.\n")
     rates = race(pipelines | engines, TICKS)
     print(f"| Breakout, {COPIES} copies | Steps/s | crl-envs is |\n|---|---:|---:|")
     for name, rate in sorted(rates.items(), key=lambda item: -item[1]):

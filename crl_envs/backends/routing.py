@@ -1,7 +1,10 @@
 """Choose the back end for a task, and the transport that it runs over."""
 
+import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from crl_envs.atari.ids import is_atari
@@ -16,7 +19,12 @@ TRANSPORTS = {"local": "crl_envs.backends.routing:Transport", "ray": "crl_envs.r
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
 def _backend_name(task: Task) -> str | None:
