@@ -1,1 +1,45 @@
 """Baseline agents for continual reinforcement learning."""
+# ruff: noqa: E402
+
+from crl_envs.errors import require
+
+require("torch", "baselines")
+require("threadpoolctl", "baselines")
+
+from crl_baselines.actor_critic import A2CStrategy, PPOStrategy
+from crl_baselines.dqn import DQNStrategy
+from crl_baselines.host import Host
+from crl_baselines.memory import ReplayMemory
+from crl_baselines.models.policies import ActorCritic, QNetwork
+from crl_baselines.plugins.base import Plugin
+from crl_baselines.plugins.packnet import PackNet
+from crl_baselines.plugins.penalties import EWC, L2, MAS, OnlineEWC
+from crl_baselines.plugins.plasticity import L2Init, Monitor, ReDo, ShrinkPerturb
+from crl_baselines.plugins.replay import Replay
+from crl_baselines.rollout import Rollout, Step, Transitions
+from crl_baselines.strategy import RLBaseStrategy
+
+__all__ = [
+    "EWC",
+    "L2",
+    "MAS",
+    "A2CStrategy",
+    "ActorCritic",
+    "DQNStrategy",
+    "Host",
+    "L2Init",
+    "Monitor",
+    "OnlineEWC",
+    "PPOStrategy",
+    "PackNet",
+    "Plugin",
+    "QNetwork",
+    "RLBaseStrategy",
+    "ReDo",
+    "Replay",
+    "ReplayMemory",
+    "Rollout",
+    "ShrinkPerturb",
+    "Step",
+    "Transitions",
+]

@@ -1,17 +1,44 @@
-"""The baselines by name."""
+"""The baselines by name: an algorithm, then any plugins, as in `ppo+ewc` or `sb3-dqn+replay+my_module:MyPlugin`."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from crl_baselines.ppo import PPOAgent, PPOSettings
+from crl_baselines.plugins.base import Plugin
+from crl_baselines.plugins.packnet import PackNet
+from crl_baselines.plugins.penalties import EWC, L2, MAS, OnlineEWC
+from crl_baselines.plugins.plasticity import L2Init, Monitor, ReDo, ShrinkPerturb
+from crl_baselines.plugins.replay import Replay
 from crl_envs.agent import AgentFactory
-from crl_envs.errors import AgentError, unknown
-from crl_envs.scenario.values import as_fields
+from crl_envs.errors import AgentError, require, unknown
+from crl_envs.importing import users_object
+
+ALGORITHMS = {
+    "a2c": "crl_baselines.actor_critic:A2CStrategy",
+    "dqn": "crl_baselines.dqn:DQNStrategy",
+    "ppo": "crl_baselines.actor_critic:PPOStrategy",
+    **{f"sb3-{name.lower()}": f"crl_baselines.sb3.agents:SB3{name}" for name in ("A2C", "DQN", "PPO", "SAC")},
+}
+PLUGINS: dict[str, type[Plugin]] = {
+    kind.name: kind for kind in (EWC, OnlineEWC, L2, MAS, Replay, PackNet, ShrinkPerturb, L2Init, ReDo, Monitor)
+}
+
+
+def _plugin(name: str) -> Plugin:
+    kind = users_object(name, "plugin", AgentError) if ":" in name else PLUGINS.get(name)
+    if kind is None:
+        raise AgentError(unknown("plugin", name, PLUGINS))
+    if not (isinstance(kind, type) and issubclass(kind, Plugin)):
+        raise AgentError(f"{name} is not a subclass of crl_baselines.Plugin")
+    return kind()
 
 
 def agent_factory(name: str, settings: Mapping[str, Any]) -> AgentFactory:
-    if name != "ppo":
-        raise AgentError(unknown("agent", name, ["ppo", "random"]))
-    return partial(PPOAgent, settings=PPOSettings(**as_fields(settings, asdict(PPOSettings()), place="--set")))
+    """A plugin's settings carry its name, as in `ewc.strength`."""
+    algorithm, *plugins = name.split("+")
+    if algorithm == "random":
+        raise AgentError("random learns nothing, so it takes no plugins")
+    if algorithm not in ALGORITHMS:
+        raise AgentError(unknown("agent", algorithm, [*ALGORITHMS, "random"]))
+    module, kind = ALGORITHMS[algorithm].split(":")
+    return partial(getattr(require(module, "baselines"), kind).factory([_plugin(item) for item in plugins]), **settings)

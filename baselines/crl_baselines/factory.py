@@ -1,0 +1,59 @@
+"""A recipe for an agent, which the runner calls once for each lifetime."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gymnasium import Space
+
+from crl_baselines.plugins.base import Plugin
+from crl_envs.errors import AgentError
+
+if TYPE_CHECKING:
+    from crl_baselines.agent import BaselineAgent
+
+
+def title(kind: type, plugins: Sequence[Plugin]) -> str:
+    return "+".join([kind.__name__, *(plugin.name for plugin in plugins)])
+
+
+def dotted(plugins: Sequence[Plugin]) -> dict[str, Any]:
+    """The plugins' settings as `--set` names them."""
+    return {f"{plugin.name}.{name}": value for plugin in plugins for name, value in plugin.settings().items()}
+
+
+@dataclass(frozen=True)
+class Factory:
+    """Builds a fresh agent for each lifetime. Keywords, as from `--set`, change its settings and its plugins'."""
+
+    kind: type["BaselineAgent[Any]"]
+    plugins: Sequence[Plugin]
+    options: Mapping[str, Any]
+
+    @property
+    def __name__(self) -> str:
+        return title(self.kind, self.plugins)
+
+    def __call__(
+        self,
+        rng_seed: int,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        num_envs: int,
+        config_file: str | None = None,
+        **settings: Any,
+    ) -> "BaselineAgent[Any]":
+        if config_file is not None:
+            raise AgentError("the baselines read no configuration file; give settings with --set")
+        plugins, options = copy.deepcopy((self.plugins, {**self.options, **settings}))
+        for name in [name for name in options if "." in name]:
+            owner, _, setting = name.partition(".")
+            named = [plugin for plugin in plugins if plugin.name == owner]
+            if not named:
+                raise AgentError(f"the setting {name} is for the plugin {owner}, which this agent does not have")
+            named[0].configure({setting: options.pop(name)})
+        self.kind.settings_class.read({name: options[name] for name in (options.keys() & settings) - {"device"}})
+        agent = self.kind(plugins=plugins, **options)
+        agent.bind(rng_seed, observation_space, action_space, num_envs)
+        return agent

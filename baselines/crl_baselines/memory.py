@@ -1,0 +1,108 @@
+"""Replay: a ring of the latest transitions, and a reservoir that samples a whole lifetime evenly."""
+
+from typing import Any
+
+import numpy as np
+
+from crl_baselines.frames import FrameColumn, FramePool, has_frames
+from crl_baselines.kernels import Array
+from crl_baselines.networks.autograd import size_of, take
+from crl_baselines.rollout import Transitions
+from crl_envs.batches import Batch, arrays_in, map_arrays
+from crl_envs.errors import AgentError
+
+
+def draw(rng: np.random.Generator, limit: int, count: int) -> Array:
+    """`count` whole numbers below `limit`, in a third of the time that `rng.integers` takes for a few."""
+    return (rng.random(count) * limit).astype(np.intp)
+
+
+class Table:
+    """Preallocated rows. `example` is a tuple of batches of one row, which fixes the columns' shapes and types."""
+
+    def __init__(self, capacity: int, example: tuple[Batch, ...]) -> None:
+        self.capacity, self._example = capacity, tuple(example)
+        self.clear()
+
+    def clear(self) -> None:
+        self._pool, self._size, self.seen = FramePool(), 0, 0
+        try:
+            self.columns: tuple[Any, ...] = map_arrays(self._column, self._example)
+        except MemoryError:
+            raise AgentError(f"a replay memory of {self.capacity:,} transitions does not fit in memory") from None
+        self._is_nested = any(isinstance(column, dict | tuple) for column in self.columns)
+
+    def _column(self, example: Array) -> Array | FrameColumn:
+        if has_frames(example):
+            return FrameColumn(self._pool, self.capacity, example)
+        return np.zeros((self.capacity, *example.shape[1:]), example.dtype)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def _write(self, rows: Any, items: tuple[Batch, ...]) -> None:
+        if self._is_nested:
+            map_arrays(lambda column, item: column.__setitem__(rows, item), self.columns[: len(items)], tuple(items))
+        else:
+            for column, item in zip(self.columns, items, strict=False):
+                column[rows] = item
+
+    def read(self, rows: Array) -> list[Batch]:
+        return [item.take(rows, 0) if type(item) is np.ndarray else take(item, rows) for item in self.columns]
+
+    def _arrays(self) -> list[Array]:
+        return [item.ids if isinstance(item, FrameColumn) else item for item in arrays_in(self.columns)]
+
+    @property
+    def nbytes(self) -> int:
+        return self._pool.nbytes + sum(array.nbytes for array in self._arrays())
+
+    def state_dict(self) -> dict[str, Any]:
+        columns = [array[: self._size] for array in self._arrays()]
+        return {"columns": columns, "frames": self._pool.state_dict(), "size": self._size, "seen": self.seen}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.clear()
+        self._size, self.seen = state["size"], state["seen"]
+        self._pool.load_state_dict(state["frames"])
+        for array, stored in zip(self._arrays(), state["columns"], strict=True):
+            array[: self._size] = stored
+
+
+class ReplayMemory(Table):
+    """The latest `capacity` transitions, counted over all copies. An insert takes constant time."""
+
+    def add(self, transitions: Transitions) -> None:
+        count, start = len(transitions.rewards), self.seen % self.capacity
+        if start + count <= self.capacity:
+            self._write(slice(start, start + count), transitions)
+        else:
+            kept = np.arange(max(count - self.capacity, 0), count)
+            self._write((start + kept) % self.capacity, transitions.take(kept))
+        self.seen += count
+        self._size = min(self.seen, self.capacity)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Transitions:
+        return Transitions(*self.read(draw(rng, self._size, count)))
+
+
+class Reservoir(Table):
+    """Every row ever offered has the same chance of being held (Vitter's algorithm R)."""
+
+    def offer(self, items: tuple[Batch, ...], rng: np.random.Generator) -> Array:
+        """Offer rows of the first columns, and return the places of those that were taken."""
+        count, seen = size_of(items[0]), self.seen
+        self.seen += count
+        numbers = np.arange(seen + 1, seen + count + 1)
+        places = rng.random(count) * numbers
+        if seen < self.capacity:
+            places = np.where(numbers <= self.capacity, numbers - 1, places)
+            self._size = min(self.seen, self.capacity)
+        rows = (places < self.capacity).nonzero()[0]
+        if len(rows) == 0:
+            return rows
+        # Where two rows draw one place, the later wins.
+        winners = dict(zip(places[rows].astype(np.intp).tolist(), rows.tolist(), strict=True))
+        taken, rows = np.array(list(winners)), np.array(list(winners.values()))
+        self._write(taken, tuple([take(item, rows) for item in items]))
+        return taken

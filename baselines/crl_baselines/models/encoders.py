@@ -1,0 +1,164 @@
+"""Turn vector, image, Dict and Tuple observations into one row of features each."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+from torch.nn import functional
+
+from crl_baselines.models.layers import Stack, dense, hidden
+from crl_envs.batches import Batch
+from crl_envs.errors import AgentError
+
+_NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_CONVOLUTIONS = {"nature_cnn": _NATURE, "ewc_cnn": (*_NATURE[:2], (128, 3, 1))}
+"""Channels, kernel and stride of each layer."""
+_WIDTHS = {"small_cnn": 128, "nature_cnn": 512, "ewc_cnn": 1024}
+_SMALLEST_NATURE_SIDE = 36
+_LARGEST_FLAT_IMAGE = 1024
+_VECTOR_WIDTH = 64
+
+Path = tuple[str | int, ...]
+
+
+def leaves(space: Space[Any], path: Path = ()) -> dict[Path, Space[Any]]:
+    """The arrays of an observation, by the keys that lead to them."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        return {key: leaf for name, part in parts for key, leaf in leaves(part, (*path, name)).items()}
+    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        where = f" under {'.'.join(map(str, path))!r}" if path else ""
+        raise AgentError(f"the baselines cannot read the observation{where}, a {type(space).__name__}; wrap the env")
+    return {path: space}
+
+
+def leaf_at(observations: Batch, path: Path) -> Any:
+    for key in path:
+        observations = observations[key]
+    return observations
+
+
+def channels_last(shape: Sequence[int]) -> bool:
+    return len(shape) > 2 and shape[-1] < shape[-3 if len(shape) == 3 else -2]
+
+
+def _image_shape(space: Space[Any]) -> tuple[int, int, int] | None:
+    """Channels, height and width, if `space` is an image or a stack of them."""
+    shape = space.shape or ()
+    if not isinstance(space, spaces.Box) or len(shape) not in ((2, 3, 4) if space.dtype == np.uint8 else (3, 4)):
+        return None
+    height, width = shape[-3:-1] if channels_last(shape) else shape[-2:]
+    return math.prod(shape) // (height * width), height, width
+
+
+def scale_of(space: Space[Any]) -> float:
+    """What brings whole numbers, such as pixels, to at most 1. Floats are left as they are."""
+    if isinstance(space, spaces.Box) and space.dtype.kind in "iu" and space.is_bounded():
+        return 1 / max(float(space.high.max()), -float(space.low.min()), 1)
+    return 1.0
+
+
+def network_for(space: Space[Any], network: str) -> str:
+    """Settle `auto`, and refuse a network that does not fit the observation."""
+    images = [shape for leaf in leaves(space).values() if (shape := _image_shape(leaf))]
+    side = min((min(shape[1:]) for shape in images), default=0)
+    if network == "auto":
+        if all(math.prod(shape) <= _LARGEST_FLAT_IMAGE for shape in images):
+            return "mlp"
+        return "nature_cnn" if side >= _SMALLEST_NATURE_SIDE else "small_cnn"
+    if network != "mlp" and not images:
+        raise AgentError(f"network={network} needs an image, and the observation is {space!s:.200}")
+    if network in _CONVOLUTIONS and side < _SMALLEST_NATURE_SIDE:
+        raise AgentError(f"network={network} needs images of at least 36 x 36; use small_cnn or mlp")
+    return network
+
+
+class Flat(nn.Module):
+    """Flattens an array, or makes discrete values one-hot."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__()
+        self.width, self.scale = spaces.flatdim(space), scale_of(space)
+        self.ranges: list[tuple[int, int]] = []
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            self.ranges = list(zip(np.ravel(space.start).tolist(), np.ravel(sizes).tolist(), strict=True))
+
+    def forward(self, inputs: Tensor, tasks: Tensor | None = None) -> Tensor:
+        inputs = inputs.reshape(len(inputs), -1)
+        if self.ranges:
+            columns = zip(inputs.long().unbind(1), self.ranges, strict=True)
+            inputs = torch.cat([functional.one_hot(column - start, size) for column, (start, size) in columns], 1)
+        return inputs.float() if self.scale == 1 else inputs.float() * self.scale
+
+
+def _small_convolutions(side: int) -> list[tuple[int, int, int]]:
+    """Patches that do not overlap, then up to two layers, down to a map of about 5 x 5."""
+    if side < 16:
+        return [(16, min(side, 2), 1), (32, max(min(side - 1, 2), 1), 1)]
+    patch = 4 if side >= 48 else 2
+    return [(16, patch, patch), (32, 3, 2), (32, 3, 2)][: 3 if side >= 32 else 2]
+
+
+class Convolutions(nn.Module):
+    def __init__(self, space: Space[Any], network: str, activation: str, gains: int) -> None:
+        super().__init__()
+        self.shape = channels, height, width = _image_shape(space) or (0, 0, 0)
+        self.scale, self.last = scale_of(space), channels_last(space.shape or ())
+        layers = []
+        for filters, kernel, stride in _CONVOLUTIONS.get(network) or _small_convolutions(min(height, width)):
+            layers += hidden(nn.Conv2d(channels, filters, kernel, stride), activation, gains)
+            channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        self.layers, self.width = Stack(*layers), channels * height * width
+
+    def forward(self, images: Tensor, tasks: Tensor | None = None) -> Tensor:
+        images = (images.movedim(-1, -3) if self.last else images).reshape(len(images), *self.shape)
+        # Convolutions on the CPU are far quicker with the channels innermost.
+        images = images.to(torch.float32, memory_format=torch.channels_last, copy=True).mul_(self.scale)
+        maps: Tensor = self.layers(images, tasks)
+        return maps.permute(0, 2, 3, 1).flatten(1)
+
+
+class _Embedded(nn.Module):
+    """A layer of its own keeps a few numbers from drowning among the features of an image."""
+
+    def __init__(self, space: Space[Any], activation: str, gains: int) -> None:
+        super().__init__()
+        self.flat, self.width = Flat(space), _VECTOR_WIDTH
+        self.layers = Stack(*dense((self.flat.width, self.width), activation, gains))
+
+    def forward(self, inputs: Tensor, tasks: Tensor | None = None) -> Tensor:
+        features: Tensor = self.layers(self.flat(inputs), tasks)
+        return features
+
+
+class Encoder(nn.Module):
+    """For `mlp` it only flattens. Otherwise it ends in the dense layers `widths`, which actor and critic share."""
+
+    def __init__(
+        self, space: Space[Any], network: str, widths: Sequence[int] | None, activation: str, gains: int = 0
+    ) -> None:
+        super().__init__()
+
+        def part(leaf: Space[Any]) -> Flat | Convolutions | _Embedded:
+            if network == "mlp":
+                return Flat(leaf)
+            if _image_shape(leaf):
+                return Convolutions(leaf, network, activation, gains)
+            return _Embedded(leaf, activation, gains)
+
+        found = leaves(space)
+        parts = [part(leaf) for leaf in found.values()]
+        own = () if network == "mlp" else (_WIDTHS[network],) if widths is None else widths
+        sizes = (sum(item.width for item in parts), *own)
+        self.paths, self.parts, self.width = list(found), nn.ModuleList(parts), sizes[-1]
+        self.layers = Stack(*dense(sizes, activation, gains))
+
+    def forward(self, observations: Batch, tasks: Tensor | None = None) -> Tensor:
+        rows = [part(leaf_at(observations, path), tasks) for path, part in zip(self.paths, self.parts, strict=True)]
+        features: Tensor = self.layers(rows[0] if len(rows) == 1 else torch.cat(rows, 1), tasks)
+        return features

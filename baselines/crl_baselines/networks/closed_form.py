@@ -1,0 +1,151 @@
+"""Run the built-in MLPs on NumPy views of their weights, with gradients in closed form.
+
+On a 64 x 64 network a torch call, with its autograd node, costs several times its arithmetic.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from crl_baselines.kernels import Array, through_activation
+from crl_baselines.losses import Objective
+from crl_baselines.models.encoders import Flat, leaf_at
+from crl_baselines.models.layers import ACTIVATIONS, Stack, TaskHeads
+from crl_baselines.models.policies import ActorCritic, QNetwork
+from crl_baselines.networks.autograd import Arrays, Network, Tasks
+from crl_baselines.weights import Weights
+from crl_envs.batches import Batch
+
+_NOTHING = np.empty(0, np.float32)
+_ZERO = np.float32(0)
+
+
+def _by_parameter(weights: Weights, vector: Tensor) -> dict[int, Array]:
+    return {id(item): view.numpy() for item, view in zip(weights.parameters, weights.split(vector), strict=True)}
+
+
+class _Tower:
+    def __init__(self, stack: Stack, relu: bool) -> None:
+        layers = [layer for layer in stack if isinstance(layer, nn.Linear)]
+        self._keys = [(id(layer.weight), id(layer.bias)) for layer in layers]
+        self._matrices = [layer.weight.detach().numpy() for layer in layers]
+        *self._hidden, self._head = [(layer.weight.detach().numpy().T, layer.bias.detach().numpy()) for layer in layers]
+        self._relu, self._heads = relu, layers[-1].n_tasks if isinstance(layers[-1], TaskHeads) else 0
+
+    def forward(self, rows: Array, tasks: Tasks) -> tuple[Array, list[Array]]:
+        """The output, and the input of each layer."""
+        inputs = [rows]
+        for matrix, bias in self._hidden:
+            rows = rows.dot(matrix)
+            rows += bias
+            inputs.append(np.maximum(rows, _ZERO, out=rows) if self._relu else np.tanh(rows, rows))
+        rows = rows.dot(self._head[0])
+        rows += self._head[1]
+        if self._heads:
+            rows = rows.reshape(len(rows), self._heads, -1)[np.arange(len(rows)), tasks]
+        return rows, inputs
+
+    def backward(self, change: Array, inputs: list[Array], tasks: Tasks, into: dict[int, Array], power: int) -> None:
+        """Add up the samples' gradients or, with a `power`, their absolute values to that power.
+
+        A sample's gradient for a matrix is an outer product, so its power is the outer product of the powers.
+        """
+        size = len(change)
+        if self._heads:
+            every = np.zeros((size, self._heads, change.shape[1]), np.float32)
+            every[np.arange(size), tasks] = change
+            change = every.reshape(size, -1)
+        ones = np.empty(size, np.float32)
+        ones.fill(1)
+        for index in range(len(inputs) - 1, -1, -1):
+            left, right = (abs(change) ** power, abs(inputs[index]) ** power) if power else (change, inputs[index])
+            matrix, bias = self._keys[index]
+            into[matrix] += left.T.dot(right)
+            into[bias] += ones.dot(left)
+            if index:
+                change = change.dot(self._matrices[index])
+                through_activation(change, inputs[index], self._relu)
+
+
+class ClosedFormNetwork(Network):
+    def __init__(self, model: ActorCritic | QNetwork, weights: Weights) -> None:
+        super().__init__(model, weights)
+        relu, self._log_std, self._critic = model.activation == "relu", _NOTHING, None
+        self._actor = _Tower(model.q if isinstance(model, QNetwork) else model.actor, relu)
+        if isinstance(model, ActorCritic):
+            self._critic = _Tower(model.critic, relu)
+            self._log_std = _NOTHING if model.log_std is None else model.log_std.detach().numpy()
+        self._leaves = [(path, part.scale) for path, part in zip(model.encoder.paths, model.encoder.parts, strict=True)]
+        self._is_plain = self._leaves == [((), 1.0)]
+        self._gradient, self._gradients = weights.gradient.numpy(), _by_parameter(weights, weights.gradient)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy takes fresh views of the copied weights."""
+        return open_network, (self.model, self.weights)
+
+    def _flat(self, observations: Batch) -> Array:
+        if self._is_plain and observations.ndim == 2:
+            return np.asarray(observations, np.float32)
+        parts = [np.multiply(leaf_at(observations, path), scale, dtype=np.float32) for path, scale in self._leaves]
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+
+    def policy(self, observations: Batch, tasks: Tasks) -> tuple[Array, Array]:
+        return self._actor.forward(self._flat(observations), tasks)[0], self._log_std
+
+    def values(self, observations: Batch, tasks: Tasks) -> Array:
+        return self._critic.forward(self._flat(observations), tasks)[0].ravel() if self._critic else _NOTHING
+
+    def predict(self, observations: Batch, tasks: Tasks) -> Arrays:
+        return self.policy(observations, tasks)[0], self.values(observations, tasks), self._log_std.copy()
+
+    def zero_grad(self) -> None:
+        self._gradient.fill(0)
+
+    def backward(self, objective: Objective, observations: Batch, tasks: Tasks, *arguments: Any) -> float:
+        rows, critic = self._flat(observations), self._critic
+        policy, actor_inputs = self._actor.forward(rows, tasks)
+        values, critic_inputs = critic.forward(rows, tasks) if critic else (_NOTHING, [])
+        loss, d_policy, d_values, d_log_std = objective.closed_form(policy, values.ravel(), self._log_std, *arguments)
+        self._actor.backward(d_policy, actor_inputs, tasks, self._gradients, 0)
+        if critic:
+            critic.backward(d_values.reshape(-1, 1), critic_inputs, tasks, self._gradients, 0)
+        if len(d_log_std):
+            self._gradients[id(self.model.log_std)] += d_log_std
+        return float(loss)
+
+    def gradient_moment(
+        self, observations: Batch, tasks: Array, directions: Sequence[Sequence[Array]], power: int
+    ) -> Tensor:
+        total = torch.zeros_like(self.weights.values)
+        into, inputs = _by_parameter(self.weights, total), self._actor.forward(self._flat(observations), tasks)[1]
+        for policy, log_std in directions:
+            self._actor.backward(policy, inputs, tasks, into, power)
+            if log_std.size:
+                into[id(self.model.log_std)] += (abs(log_std) ** power).sum(0)
+        return total / len(tasks)
+
+
+def _is_as_built(model: ActorCritic | QNetwork) -> bool:
+    """Whether the model is an MLP that nobody has hooked into, frozen or given other layers."""
+    activation = ACTIVATIONS[model.activation]
+    for tower in (model.q,) if isinstance(model, QNetwork) else (model.actor, model.critic):
+        *kinds, head = map(type, tower)
+        if kinds != [nn.Linear, activation] * (len(kinds) // 2) or head not in (nn.Linear, TaskHeads):
+            return False
+    return (
+        all(type(part) is Flat and not part.ranges for part in model.encoder.parts)
+        and len(model.encoder.layers) == 0
+        and all(item.requires_grad and not item._backward_hooks for item in model.parameters())
+        and not any(part._forward_hooks or part._forward_pre_hooks or part._backward_hooks for part in model.modules())
+    )
+
+
+def open_network(model: nn.Module, weights: Weights) -> Network:
+    """The quickest way to run `model` that computes what its own `forward` does."""
+    weights.adopt()
+    if (type(model) is ActorCritic or type(model) is QNetwork) and weights.values.is_cpu and _is_as_built(model):
+        return ClosedFormNetwork(model, weights)
+    return Network(model, weights)

@@ -1,0 +1,1 @@
+"""Continual-learning methods, each of which runs in every strategy and under Stable-Baselines3."""

@@ -1,0 +1,129 @@
+"""Methods against the loss of plasticity, and the measures of it. None needs to know of boundaries."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crl_baselines.host import Host
+from crl_baselines.memory import Reservoir
+from crl_baselines.plugins.base import Plugin
+from crl_baselines.settings import count, number
+from crl_baselines.units import HiddenLayer, effective_rank, hidden_layers
+from crl_envs.errors import AgentError
+
+_SAMPLES = 256
+
+
+@dataclass(eq=False)
+class Monitor(Plugin):
+    """Logs the share of dormant units, the effective rank of the policy's last hidden layer, and the weight norm.
+
+    The methods below log the same. Where several are combined, the first logs.
+    """
+
+    interval: int = count(10_000)
+    """Steps between measurements, each on observations drawn evenly from the steps since the last."""
+    threshold: float = number(0.1, high=1)
+
+    def attach(self, strategy: Host) -> None:
+        self.seen = Reservoir(_SAMPLES, (strategy.example.observations, strategy.example.tasks))
+
+    def after_rollout(self, strategy: Host) -> None:
+        self.seen.offer((strategy.transitions.observations, strategy.transitions.tasks), self.rng)
+
+    def before_rollout(self, strategy: Host) -> None:
+        if self.seen.seen < self.interval:
+            return
+        layers = hidden_layers(strategy.network, *self.seen.read(np.arange(len(self.seen))))
+        self.seen.clear()
+        if self is next(plugin for plugin in strategy.plugins if isinstance(plugin, Monitor)):
+            self._log(strategy, layers)
+        self.intervene(strategy, layers)
+
+    def _log(self, strategy: Host, layers: list[HiddenLayer]) -> None:
+        strategy.log_scalar("plasticity/weight_norm", float(strategy.weights.values.norm()))
+        if layers:
+            dormant = torch.cat([layer.dormant(self.threshold) for layer in layers])
+            strategy.log_scalar("plasticity/dormant_units", float(dormant.float().mean()))
+        policy = set(map(id, strategy.network.policy_parameters(strategy.example.observations)))
+        if acting := [item for item in layers if id(item.layer.weight) in policy]:
+            strategy.log_scalar("plasticity/effective_rank", effective_rank(acting[-1].activity))
+
+    def intervene(self, strategy: Host, layers: list[HiddenLayer]) -> None:
+        """Called after each measurement, between rollouts."""
+
+
+@dataclass(eq=False)
+class L2Init(Monitor):
+    """Adds `strength / 2` times the squared distance from the initial weights (Kumar et al., 2023)."""
+
+    name: ClassVar[str] = "l2-init"
+    strength: float = number(1e-3)
+
+    def attach(self, strategy: Host) -> None:
+        super().attach(strategy)
+        self.initial = strategy.weights.values.clone()
+
+    def after_backward(self, strategy: Host) -> None:
+        strategy.weights.gradient.add_(strategy.weights.values - self.initial, alpha=self.strength)
+
+
+@dataclass(eq=False)
+class _Redrawing(Monitor):
+    def attach(self, strategy: Host) -> None:
+        super().attach(strategy)
+        parts = strategy.weights.split(strategy.weights.values)
+        self.initial = [(float(part.mean()), float(part.std(correction=0))) for part in parts]
+
+    def fresh_weights(self, strategy: Host) -> Tensor:
+        """A new draw in which each parameter has the mean and deviation that it started with."""
+        weights = strategy.weights
+        fresh = torch.zeros_like(weights.values)
+        for part, (mean, deviation) in zip(weights.split(fresh), self.initial, strict=True):
+            part.copy_(torch.as_tensor(self.rng.standard_normal(part.shape, np.float32) * deviation + mean))
+        return fresh
+
+
+@dataclass(eq=False)
+class ShrinkPerturb(_Redrawing):
+    """Every `interval` steps, moves the weights `strength` of the way to a fresh draw (Ash and Adams, 2020)."""
+
+    name: ClassVar[str] = "shrink-perturb"
+    strength: float = number(0.05, high=1)
+
+    def intervene(self, strategy: Host, layers: list[HiddenLayer]) -> None:
+        strategy.weights.values.lerp_(self.fresh_weights(strategy), self.strength)
+
+
+@dataclass(eq=False)
+class ReDo(_Redrawing):
+    """Every `interval` steps, redraws the weights into each dormant unit and zeroes those out of it, with their
+    moments in the optimiser (Sokar et al., 2023)."""
+
+    def attach(self, strategy: Host) -> None:
+        super().attach(strategy)
+        example = strategy.example
+        if not any(item.readers for item in hidden_layers(strategy.network, example.observations, example.tasks)):
+            raise AgentError(
+                "redo finds no hidden units: it needs a Linear or Conv2d, then an activation module such as nn.ReLU, "
+                "then another such layer"
+            )
+
+    def intervene(self, strategy: Host, layers: list[HiddenLayer]) -> None:
+        weights, recycled = strategy.weights, 0
+        into, out_of = torch.zeros((2, len(weights.values)), dtype=torch.bool, device=weights.values.device)
+        rows, columns = (dict(zip(weights.parameters, weights.split(mask), strict=True)) for mask in (into, out_of))
+        for item in layers:
+            dormant = item.dormant(self.threshold) & bool(item.readers)
+            recycled += int(dormant.sum())
+            for parameter in item.layer.parameters():
+                if parameter.requires_grad:
+                    rows[parameter][dormant] = True
+            for reader, sources in item.readers:
+                columns[reader.weight][:, dormant[sources] & (sources >= 0)] = True  # type: ignore[index]
+        weights.values.copy_(torch.where(into, self.fresh_weights(strategy), weights.values).masked_fill_(out_of, 0))
+        strategy.stepper.forget(into | out_of)
+        strategy.log_scalar("plasticity/recycled_units", recycled)

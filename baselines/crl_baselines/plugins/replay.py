@@ -1,0 +1,103 @@
+"""Rehearse a reservoir of the whole lifetime."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from crl_baselines.frames import has_frames
+from crl_baselines.host import Host
+from crl_baselines.kernels import Array
+from crl_baselines.losses import CLONING
+from crl_baselines.memory import Reservoir, draw
+from crl_baselines.networks.autograd import take
+from crl_baselines.plugins.base import Plugin
+from crl_baselines.rollout import Transitions
+from crl_baselines.settings import count, flag, number
+from crl_envs.batches import arrays_in
+
+_CAPACITY, _CAPACITY_FOR_IMAGES = 20_000, 5_000
+_PIECE = 1024
+
+
+@dataclass(eq=False)
+class Replay(Plugin):
+    """Off-policy algorithms get `ratio` of each batch from the reservoir. Actor-critics clone the stored policy and
+    values on it, as in CLEAR (Rolnick et al., 2019).
+
+    Where boundaries are hidden, a sample keeps the outputs of the policy that played it. Where they show, `relabel`
+    rehearses only other tasks, and clones the policy that each ended with (Wolczyk et al., 2022).
+    """
+
+    capacity: int | None = count(None)
+    """In transitions. None is 20,000, or 5,000 for images."""
+    ratio: float = number(0.5, high=1)
+    batch_size: int = count(64)
+    policy_coef: float = number(1.0)
+    value_coef: float = number(0.1)
+    relabel: bool = flag(True)
+
+    def attach(self, strategy: Host) -> None:
+        example = strategy.example
+        if self.capacity is None:
+            self.capacity = _CAPACITY_FOR_IMAGES if any(map(has_frames, arrays_in(example[0]))) else _CAPACITY
+        self.relabel &= strategy.outline.track != "none"
+        self.group = 0
+        # The columns: observations, tasks, groups, the rest of a transition if it is needed, and what is cloned.
+        columns = [example.observations, example.tasks, example.tasks, *(example[1:5] if strategy.off_policy else ())]
+        if not strategy.learns_q_values:
+            columns += self._outputs(strategy, example.observations, example.tasks.clip(0))
+        self.memory = Reservoir(self.capacity, tuple(columns))
+
+    @staticmethod
+    def _outputs(strategy: Host, observations: Array, tasks: Array) -> list[Array]:
+        policy, values, log_std = strategy.network.predict(observations, tasks)
+        values = values if values.size else np.zeros(len(tasks), np.float32)
+        return [policy, values, log_std if log_std.ndim == 2 else log_std[None].repeat(len(tasks), 0)]
+
+    def _label(self, strategy: Host, rows: Array) -> None:
+        columns = self.memory.columns
+        for start in range(0, 0 if strategy.learns_q_values else len(rows), _PIECE):
+            piece = rows[start : start + _PIECE]
+            outputs = self._outputs(strategy, take(columns[0], piece), columns[1][piece])
+            for column, output in zip(columns[-3:], outputs, strict=True):
+                column[piece] = output
+
+    def before_experience(self, strategy: Host) -> None:
+        self.group = strategy.task_id if strategy.task_id >= 0 else strategy.experiences
+
+    def after_rollout(self, strategy: Host) -> None:
+        played = strategy.transitions
+        groups = played.tasks if strategy.task_id >= 0 else np.full(len(played.tasks), self.group)
+        rest = played[1:5] if strategy.off_policy else ()
+        taken = self.memory.offer((played.observations, played.tasks, groups, *rest), self.rng)
+        if not self.relabel:
+            self._label(strategy, taken)
+
+    def after_experience(self, strategy: Host) -> None:
+        if self.relabel:
+            self._label(strategy, (self.memory.columns[2][: len(self.memory)] == self.group).nonzero()[0])
+
+    def _draw(self, strategy: Host, wanted: int) -> Array:
+        """At most `wanted` rows, and fewer while the present task fills most of the reservoir."""
+        if not len(self.memory) or (self.relabel and not strategy.experiences):
+            return np.empty(0, np.intp)
+        if not self.relabel:
+            return draw(self.rng, len(self.memory), wanted)
+        rows = draw(self.rng, len(self.memory), 4 * wanted)
+        others: Array = rows[self.memory.columns[2].take(rows) != self.group]
+        return others[:wanted]
+
+    def mix_batch(self, strategy: Host, batch: Transitions) -> Transitions:
+        """It overwrites the first rows of `batch`, which are as random as any."""
+        rows = self._draw(strategy, round(self.ratio * len(batch.rewards)))
+        if len(rows):
+            observations, tasks, _, *rest = self.memory.read(rows)
+            batch.overwrite(Transitions._make((observations, *rest[:4], tasks)))
+        return batch
+
+    def after_backward(self, strategy: Host) -> None:
+        if strategy.learns_q_values or not (self.policy_coef or self.value_coef):
+            return
+        if len(rows := self._draw(strategy, self.batch_size)):
+            observations, tasks, *rest = self.memory.read(rows)
+            strategy.network.backward(CLONING, observations, tasks, *rest[-3:], self.policy_coef, self.value_coef)

@@ -1,0 +1,93 @@
+"""Show a Stable-Baselines3 policy to plugins as one of our networks, and give it our encoders."""
+
+from typing import Any
+
+from gymnasium import Space, spaces
+from stable_baselines3 import A2C, DQN, PPO, SAC
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import Tensor
+
+from crl_baselines.host import Host
+from crl_baselines.losses import Outputs
+from crl_baselines.models.encoders import Encoder
+from crl_baselines.models.policies import action_width
+from crl_baselines.networks.autograd import Network, Tasks
+from crl_baselines.optimizers import TorchOptimizer
+from crl_baselines.rollout import blank_transition
+from crl_baselines.weights import Weights
+from crl_envs.batches import Batch
+from crl_envs.errors import AgentError
+
+
+def _one_hot(space: Space[Any]) -> Space[Any]:
+    """The space as Stable-Baselines3 hands it to an extractor."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict({key: _one_hot(part) for key, part in space.spaces.items()})
+    return space if isinstance(space, spaces.Box) else spaces.Box(0, 1, (spaces.flatdim(space),))
+
+
+class Extractor(BaseFeaturesExtractor):
+    """It scales images itself, so it goes with `normalize_images=False`."""
+
+    def __init__(self, observation_space: Space[Any], **options: Any) -> None:
+        encoder = Encoder(_one_hot(observation_space), **options)
+        super().__init__(observation_space, encoder.width)
+        self.encoder = encoder
+
+    def forward(self, observations: Batch) -> Tensor:
+        features: Tensor = self.encoder(observations)
+        return features
+
+
+class _PolicyNetwork(Network):
+    model: Any
+
+    def _inputs(self, observations: Batch) -> Any:
+        return self.model.obs_to_tensor(observations)[0]
+
+
+class _ActorCriticNetwork(_PolicyNetwork):
+    def forward(self, observations: Batch, tasks: Tasks) -> Outputs:
+        policy = self.model
+        features = policy.extract_features(self._inputs(observations))
+        acting, valuing = (features, features) if policy.share_features_extractor else features
+        return Outputs(
+            policy.action_net(policy.mlp_extractor.forward_actor(acting)),
+            policy.value_net(policy.mlp_extractor.forward_critic(valuing))[:, 0],
+            getattr(policy, "log_std", self._nothing),
+        )
+
+
+class _QNetwork(_PolicyNetwork):
+    def forward(self, observations: Batch, tasks: Tasks) -> Outputs:
+        return Outputs(self.model(self._inputs(observations)), self._nothing, self._nothing)
+
+
+class _SquashedActorNetwork(_PolicyNetwork):
+    """The Gaussian before the tanh, which changes neither a Fisher nor a divergence."""
+
+    def forward(self, observations: Batch, tasks: Tasks) -> Outputs:
+        mean, log_std, _ = self.model.get_action_dist_params(self._inputs(observations))
+        return Outputs(mean, self._nothing, log_std)
+
+
+def connect(host: Host, model: Any) -> None:
+    """Point `host` at the part of `model` that acts: DQN's online network, SAC's actor, or a whole actor-critic."""
+    if not isinstance(model, A2C | PPO | DQN | SAC):
+        raise AgentError(f"plugins run in Stable-Baselines3's A2C, PPO, DQN and SAC, not in {type(model).__name__}")
+    if model.use_sde:
+        raise AgentError("plugins need a plain Gaussian policy, so they cannot go with use_sde")
+    if host.hooks["mix_batch"] and isinstance(model, DQN | SAC) and model.n_steps > 1:
+        raise AgentError("replayed transitions span one step, so they cannot go with n_steps above 1")
+    action_width(model.action_space)
+    policy: Any = model.policy
+    kind: type[Network] = _ActorCriticNetwork
+    module, optimizer = policy, getattr(policy, "optimizer", None)
+    if isinstance(model, DQN):
+        kind, module = _QNetwork, policy.q_net
+    elif isinstance(model, SAC):
+        kind, module, optimizer = _SquashedActorNetwork, policy.actor, policy.actor.optimizer
+    host.network = kind(module, Weights(module.parameters()))
+    host.stepper = TorchOptimizer(host.weights, optimizer)
+    host.example = blank_transition(model.observation_space, model.action_space)
+    host.off_policy, host.learns_q_values = isinstance(model, DQN | SAC), isinstance(model, DQN)

@@ -1,0 +1,144 @@
+"""Our vector envs as Stable-Baselines3's `VecEnv`, which returns fresh arrays and a list of infos."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+from crl_baselines.kernels import Array
+from crl_baselines.returns import RewardScale
+from crl_envs.batches import Batch, map_arrays, row
+from crl_envs.errors import AgentError
+from crl_envs.loading import ScenarioSource
+from crl_envs.runner.metered_env import MeteredEnv
+from crl_envs.stream.vector import ContinualVectorEnv
+
+
+def _ending(observation: Batch, terminated: bool) -> dict[str, Any]:
+    return {"terminal_observation": map_arrays(np.array, observation), "TimeLimit.truncated": not terminated}
+
+
+class _Adapter(VecEnv):
+    """The copies are not separate objects, so attributes and methods are those of the vector env."""
+
+    envs: Any = None
+
+    def __init__(self, num_envs: int, observation_space: Space[Any], action_space: Space[Any]) -> None:
+        self._first_action = 0
+        if isinstance(action_space, spaces.Discrete):  # Stable-Baselines3 counts actions from 0.
+            self._first_action, action_space = int(action_space.start), spaces.Discrete(action_space.n)
+        super().__init__(num_envs, observation_space, action_space)
+
+    def step_async(self, actions: Array) -> None:
+        self._actions = actions + self._first_action if self._first_action else actions
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        value = getattr(self.envs, attr_name, None) if attr_name == "render_mode" else getattr(self.envs, attr_name)
+        return [value for _ in self._get_indices(indices)]
+
+    def _for_all(self, indices: VecEnvIndices) -> None:
+        if sorted(self._get_indices(indices)) != list(range(self.num_envs)):
+            raise AgentError("the copies share one vector env, so this cannot be done to only some of them")
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        self._for_all(indices)
+        setattr(self.envs, attr_name, value)
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        self._for_all(indices)
+        return [getattr(self.envs, method_name)(*args, **kwargs)] * self.num_envs
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+    def close(self) -> None:
+        """The runner closes its own envs."""
+
+
+class StreamVecEnv(_Adapter):
+    """Wraps any Gymnasium vector env that resets in the same step. An info describes the step just played.
+
+    Wrap it in `VecMonitor` for Stable-Baselines3's episode statistics.
+    """
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+        if envs.metadata.get("autoreset_mode") is not AutoresetMode.SAME_STEP:
+            raise AgentError("Stable-Baselines3 needs a vector env made with autoreset_mode='same_step'")
+        self.envs = envs
+        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self.metadata = {**envs.metadata, **self.metadata}
+
+    def _by_copy(self, info: dict[str, Any]) -> list[dict[str, Any]]:
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for key, values in info.items():
+            if not key.startswith(("_", "final_")):
+                items = self._by_copy(values) if isinstance(values, dict) else values.tolist()
+                for own, item, is_set in zip(infos, items, info[f"_{key}"].tolist(), strict=True):
+                    if is_set:
+                        own[key] = item
+        return infos
+
+    def reset(self) -> Batch:
+        seed = None if self._seeds[0] is None else list(self._seeds)
+        observations, info = self.envs.reset(seed=seed, options=self._options[0] or None)
+        self.reset_infos = self._by_copy(info)
+        self._reset_seeds()
+        self._reset_options()
+        return map_arrays(np.array, observations)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, terminated, truncated, info = self.envs.step(self._actions)
+        infos, dones = self._by_copy(info), terminated | truncated
+        finals = self._by_copy(info["final_info"]) if dones.any() else []
+        for index in dones.nonzero()[0].tolist():
+            self.reset_infos[index] = infos[index]
+            infos[index] = finals[index] | _ending(info["final_obs"][index], terminated[index])
+        return map_arrays(np.array, observations), rewards.astype(np.float32), dones, infos
+
+    def get_images(self) -> Sequence[Array | None]:
+        return list(self.envs.render() or ())
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+def make_vec_env(scenario: ScenarioSource, n_envs: int = 1, seed: int | None = None, **options: Any) -> StreamVecEnv:
+    """`n_envs` copies that share a scenario's stream. `options` are those of `gym.make_vec("ContinualEnv-v0")`."""
+    env = StreamVecEnv(ContinualVectorEnv(n_envs, scenario, AutoresetMode.SAME_STEP, **options))
+    if seed is not None:
+        env.seed(seed)
+    return env
+
+
+class MeteredVecEnv(_Adapter):
+    """Plays the runner's budget. `info["live"]` is false for a copy that did not step.
+
+    Once the budget is spent no copy steps, which lets a rollout run to its fixed length. A copy that stops in
+    mid-episode is reported as truncated, so that its last step is bootstrapped.
+    """
+
+    envs: MeteredEnv
+    reward_scale: RewardScale | None = None
+
+    def reset(self) -> Batch:
+        return map_arrays(np.array, self.envs.observations)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        envs, everyone = self.envs, np.ones(self.num_envs, bool)
+        if envs.finished:
+            return self.reset(), np.zeros(self.num_envs, np.float32), everyone, [{"live": False} for _ in everyone]
+        observations, rewards, terminated, truncated, reached, live = envs.tick(self._actions)
+        live, rewards = everyone if live is None else live, rewards.astype(np.float32)
+        if self.reward_scale:
+            rewards = self.reward_scale(rewards[None], terminated[None], truncated[None], live[None])[0]
+        dones = terminated | truncated | ~live
+        if envs.live is not None:
+            dones |= ~envs.live
+        infos: list[dict[str, Any]] = [{"live": played} for played in live.tolist()]
+        for index in (dones & live).nonzero()[0].tolist():
+            infos[index] |= _ending(row(reached, index), terminated[index])
+        return map_arrays(np.array, observations), rewards, dones, infos

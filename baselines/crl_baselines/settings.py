@@ -1,0 +1,196 @@
+"""Hyperparameters: dataclasses whose fields check themselves and double as `crl run --set`."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any, ClassVar, Self
+
+from crl_envs.errors import ScenarioError
+from crl_envs.scenario.values import as_choice, as_count, as_fields, as_flag, as_like, as_list, as_number
+
+NETWORKS = ("auto", "mlp", "small_cnn", "nature_cnn", "ewc_cnn")
+ACTIVATIONS = ("tanh", "relu")
+
+
+def _setting(default: object, read: Callable[..., Any]) -> Any:
+    return field(default=default, metadata={"read": read})
+
+
+def number(default: float | None, low: float = 0.0, high: float = math.inf) -> Any:
+    """A field for a real number from `low` to `high`. One whose default is None may be left so."""
+
+    def read(value: object, place: str) -> float:
+        if not low <= (found := as_number(value, place)) <= high:
+            limits = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+            raise ScenarioError(f"expected a number {limits}, got {value!r}", place)
+        return found
+
+    return _setting(default, read)
+
+
+def count(default: int | None, minimum: int = 1) -> Any:
+    return _setting(default, partial(as_count, minimum=minimum))
+
+
+def flag(default: bool) -> Any:
+    return _setting(default, as_flag)
+
+
+def choice(default: str | None, choices: Collection[str]) -> Any:
+    return _setting(default, partial(as_choice, choices=choices))
+
+
+def _as_widths(value: object, place: str) -> tuple[int, ...]:
+    if isinstance(value, str):
+        value = value.strip("[]() ").replace(",", " ").split()
+    items = [value] if isinstance(value, int) else as_list(value, place)
+    return tuple(as_count(item, place, maximum=1 << 16) for item in items)
+
+
+def check_fields(settings: Any, prefix: str = "") -> None:
+    """Replace each field of a dataclass by its checked value."""
+    for item in fields(settings):
+        value, place = getattr(settings, item.name), prefix + item.name
+        if "read" not in item.metadata:
+            value = as_like(value, item.default, place)
+        elif value is not None or item.default is not None:
+            value = item.metadata["read"](value, place=place)
+        object.__setattr__(settings, item.name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """What shapes a built-in model."""
+
+    network: str = choice("auto", NETWORKS)
+    net_arch: tuple[int, ...] | None = field(default=None, metadata={"read": _as_widths})
+    """Widths of the hidden dense layers. None leaves them to `network`."""
+    activation_fn: str | None = choice(None, ACTIVATIONS)
+    multi_head: bool = flag(False)
+    task_gains: bool = flag(False)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ModelSettings):
+    """What every algorithm has. Names that Stable-Baselines3 also has mean the same there."""
+
+    FOR_PIXELS: ClassVar[Mapping[str, Any]] = {}
+    """The defaults that differ when a convolutional network is used."""
+
+    rollout_episodes: int | None = count(None)
+    """End a rollout once this many episodes have ended in it, in place of after a number of ticks."""
+    learning_rate: float = number(1e-3)
+    anneal_lr: bool = flag(False)
+    schedule: str = choice("task", ("task", "lifetime"))
+    """What exploration, warm-up and annealing run over."""
+    gamma: float = number(0.99, high=1)
+    max_grad_norm: float = number(0.5, low=1e-12)
+    deterministic: bool = flag(True)
+    """Evaluate the best action, not a sampled one."""
+    n_threads: int | None = count(None)
+    """For torch. None leaves its setting, which the runner makes 1."""
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any], pixels: bool = False) -> Self:
+        known = as_fields(given, [item.name for item in fields(cls)], place="settings")
+        return cls(**{**(cls.FOR_PIXELS if pixels else {}), **known})
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicySettings(Settings):
+    n_steps: int = count(64)
+    """Ticks in a rollout."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class A2CSettings(OnPolicySettings):
+    FOR_PIXELS: ClassVar[Mapping[str, Any]] = {"n_steps": 5, "gae_lambda": 1.0, "normalize_reward": False}
+
+    n_steps: int = count(8)
+    learning_rate: float = number(7e-4)
+    gae_lambda: float = number(0.95, high=1)
+    ent_coef: float = number(0.01)
+    vf_coef: float = number(0.5)
+    normalize_advantage: bool = flag(False)
+    normalize_reward: bool = flag(True)
+    """Divide rewards by the running deviation of the discounted return. The record keeps the raw ones."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOSettings(A2CSettings):
+    FOR_PIXELS: ClassVar[Mapping[str, Any]] = {
+        "n_steps": 128,
+        "learning_rate": 2.5e-4,
+        "clip_range": 0.1,
+        "gamma": 0.99,
+        "ent_coef": 0.01,
+        "normalize_reward": False,
+    }
+
+    n_steps: int = count(64)
+    n_epochs: int = count(4)
+    batch_size: int = count(256)
+    learning_rate: float = number(2e-3)
+    gamma: float = number(0.98, high=1)
+    ent_coef: float = number(0.03)
+    clip_range: float = number(0.2, low=1e-12)
+    normalize_advantage: bool = flag(True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicySettings(Settings):
+    train_freq: int = count(4)
+    """Ticks between rounds of updates."""
+    gradient_steps: int | None = count(None)
+    """Updates in a round. None is one for every `STEPS_PER_UPDATE` steps, whatever the number of copies."""
+    STEPS_PER_UPDATE: ClassVar[int] = 4
+    batch_size: int = count(64)
+    buffer_size: int = count(100_000)
+    reset_buffer: bool = flag(True)
+    """Empty the buffer at each visible boundary."""
+    learning_starts: int = count(1000, minimum=0)
+    """Random steps before the first update, but never more than half of the schedule."""
+    tau: float = number(1.0, low=1e-12, high=1)
+    target_update_interval: int = count(250)
+    max_grad_norm: float = number(10.0, low=1e-12)
+
+    def updates_for(self, steps: int) -> int:
+        return self.gradient_steps or max(steps // self.STEPS_PER_UPDATE, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNSettings(OffPolicySettings):
+    FOR_PIXELS: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": 1e-4,
+        "batch_size": 32,
+        "learning_starts": 10_000,
+        "target_update_interval": 1000,
+        "exploration_fraction": 0.1,
+        "exploration_final_eps": 0.01,
+    }
+
+    double_dqn: bool = flag(True)
+    exploration_initial_eps: float = number(1.0, high=1)
+    exploration_final_eps: float = number(0.05, high=1)
+    exploration_fraction: float = number(0.2, high=1)
+
+    def exploration_rate(self, progress: float) -> float:
+        share = progress / self.exploration_fraction if progress < self.exploration_fraction else 1.0
+        return self.exploration_initial_eps + share * (self.exploration_final_eps - self.exploration_initial_eps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACSettings(OffPolicySettings):
+    STEPS_PER_UPDATE: ClassVar[int] = 1
+    FOR_PIXELS: ClassVar[Mapping[str, Any]] = {"learning_rate": 3e-4}
+
+    train_freq: int = count(1)
+    batch_size: int = count(256)
+    tau: float = number(0.005, low=1e-12, high=1)
+    target_update_interval: int = count(1)
+    ent_coef: float | None = number(None)
+    """None is learned."""
