@@ -18,25 +18,29 @@ from crl_envs.runner.sweep import run_sweep
 from crl_envs.scenario.files import scalar_from
 
 _OUTER_COMMA = re.compile(r",(?![^[(]*[])])")
+_MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--set", **_MANY, metavar="NAME=VALUE", help="agent settings")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scenario(parser)
     add = parser.add_argument
-    many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--agent", required=True, action="append", help="random, a baseline such as ppo+ewc, or module:Class")
     add("--out", required=True, metavar="DIR", help="a new or empty folder for the record")
     add("--lifetimes", metavar="N", help="default: 10 for a benchmark of the suite, otherwise 1")
     add("--num-envs", metavar="N", help="copies of the env (default: the scenario's, or 8)")
     add("--seed", default=0, metavar="S", help="lifetime k has the seed S + k")
-    add("--set", **many, metavar="NAME=VALUE", help="agent settings")
+    add_settings(parser)
     add("--agent-config", metavar="FILE", help="a file for your own agent's `config_file` argument")
     add("--resume", action="store_true", help="carry on with the run in DIR, or begin it if there is none")
     add("--save-every", default=SAVE_EVERY, metavar="SECONDS", help="between saves in a long experience (default: 120)")
     add = parser.add_argument_group(
         "scaling", "With --sweep or a repeated --agent, DIR gets a folder a run."
     ).add_argument
-    add("--sweep", **many, metavar="NAME=A,B", help="run every combination of these settings")
+    add("--sweep", **_MANY, metavar="NAME=A,B", help="run every combination of these settings")
     add("--workers", metavar="N", help="lifetimes that run at once (default: one for each core)")
     add("--backend", default="local", help="local (the default), or ray to spread lifetimes over a cluster")
     add("--ray-address", metavar="ADDRESS", help="a cluster to join (default: a private one on this machine)")
@@ -55,6 +59,10 @@ def _assigned(assignments: list[str], option: str) -> dict[str, str]:
             raise ScenarioError(f"expected NAME=VALUE, each name once, got {assignment!r}", option)
         texts[name] = value
     return texts
+
+
+def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: scalar_from(text) for name, text in _assigned(arguments.set, "--set").items()}
 
 
 @contextmanager
@@ -77,7 +85,7 @@ def _stopping_cleanly() -> Iterator[None]:
 def execute(arguments: argparse.Namespace) -> None:
     ray = {"address": arguments.ray_address, "num_gpus": arguments.ray_gpus}
     options: dict[str, Any] = {
-        "settings": {name: scalar_from(text) for name, text in _assigned(arguments.set, "--set").items()},
+        "settings": settings_from(arguments),
         "config_file": arguments.agent_config,
         "backend_options": {name: value for name, value in ray.items() if value is not None},
         "progress": sys.stderr.isatty(),

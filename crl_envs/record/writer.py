@@ -44,6 +44,7 @@ def replacing(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
     """Write a file so that it is either whole or as it was before. If `durable`, that holds after a power cut too."""
     partial = partial_of(path)
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             yield file
             if durable:
