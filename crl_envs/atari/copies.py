@@ -113,11 +113,12 @@ class AtariCopies(Copies):
     def snapshot(self) -> dict[str, NDArray[Any]]:
         """Each game as its tape, which `restore` plays again."""
         arrays: dict[str, NDArray[Any]] = {"stacks": self._stacks.copy(), "paused": self._aids.paused.copy()}
-        for index, tape in self._opened().run((index, "tape", ()) for index in range(self.num_envs)):
-            if tape:
-                arrays[f"console{index}"] = np.array(bytearray(tape.console))
-                arrays[f"seed{index}"] = np.array([tape.seed], np.int64)
-                arrays[f"keys{index}"] = np.array(bytearray(tape.keys))
+        for index, tape in self._opened().run(
+            (i, "tape", ()) for i in range(self.num_envs) if i not in self._unstarted
+        ):
+            arrays[f"console{index}"] = np.array(bytearray(tape.console))
+            arrays[f"seed{index}"] = np.array([tape.seed], np.int64)
+            arrays[f"keys{index}"] = np.array(bytearray(tape.keys))
         return arrays
 
     def restore(self, snapshot: Mapping[str, NDArray[Any]]) -> None:

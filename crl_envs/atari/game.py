@@ -100,8 +100,8 @@ class Game:
         over, timed_out = ale.game_over(), len(self._keys) >= settings.max_episode_steps
         return screens.frame(pooled), reward, over, timed_out, lost and not (over or timed_out)
 
-    def tape(self) -> Tape | None:
-        return Tape(self._console.serialize(), self._seed, bytes(self._keys)) if self._emulator else None
+    def tape(self) -> Tape:
+        return Tape(self._console.serialize(), self._seed, bytes(self._keys))
 
     def replay(self, tape: Tape) -> Frame:
         """Play a game again up to where its tape was taken, and give its last frame."""
