@@ -48,7 +48,8 @@ def recoveries(timeline: Timeline, scale: Scale, curves: Floats) -> tuple[Floats
     else:
         levels = mean_of_defined(curves[after - 1, -bins // 5 :], axis=1)
         targets = levels - _RAW_SHORTFALL * np.abs(levels)
-    held = sliding_window_view(curves[after] >= targets[:, None] - _ROUNDING, bins // 10, axis=1).all(axis=2)
+    reached = curves[after] >= targets[:, None] - _ROUNDING
+    held = np.asarray(sliding_window_view(reached, bins // 10, axis=1).all(axis=2))
     recovered = held.any(axis=1)
     steps = np.where(recovered, held.argmax(axis=1), bins) * np.diff(timeline.edges)[after] / bins
     unknown = np.isnan(targets) | np.isnan(curves[after]).all(axis=1)

@@ -56,7 +56,8 @@ def step_means(rows: Table, edges: Floats | Ints) -> Floats:
         return np.full(len(edges) - 1, np.nan)
     previous = _previous_on_copy(rows["copy"])
     first, worth = _first_steps(rows, previous), _worth(rows, previous)
-    first, last, worth = (column[~np.isnan(worth)] for column in (first, rows["step"], worth))
+    known = ~np.isnan(worth)
+    first, last, worth = first[known], rows["step"][known], worth[known]
     # Between two marks the same episodes run, and share the steps equally.
     marks = np.unique(np.concatenate([first, last, edges]))
     starts, ends = np.searchsorted(marks, first), np.searchsorted(marks, last)

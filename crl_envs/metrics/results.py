@@ -64,8 +64,18 @@ class LifetimeResults:
         learning, timeline = self.episodes[self.episodes["checkpoint"] == layout.LEARNING], self.scoring.timeline
         reached = learning["experience"].max(initial=-1) + 1, learning["step"].max(initial=0)
         learned = self.binned is not None or reached == (len(timeline.tasks), timeline.edges[-1])
-        played = np.unique(self.episodes["checkpoint"][self.episodes["checkpoint"] >= 0])
-        return status if learned and np.array_equal(played, self.checkpoints["checkpoint"]) else "incomplete"
+        return status if learned and self._has_every_evaluation() else "incomplete"
+
+    def _has_every_evaluation(self) -> bool:
+        blocks, numbers = self.scenario.blocks, self.episodes["checkpoint"]
+        least = {
+            id(block): sum(item.episodes or 1 for item in block.experiences) for block in self.scenario.distinct_blocks
+        }
+        due = [
+            least[id(blocks[index])] if 0 <= index < len(blocks) else 1 for index in self.checkpoints["block"].tolist()
+        ]
+        played = np.bincount(numbers[numbers >= 0], minlength=len(due))
+        return len(played) == len(due) and bool(np.all(played >= due))
 
     @cached_property
     def outcome_scores(self) -> dict[str, dict[str, float]]:
@@ -75,12 +85,13 @@ class LifetimeResults:
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """`not_begun` counts lifetimes that were planned and have left no record."""
+    """`not_begun` counts lifetimes that were planned and have left no record, and `runs` the folders pooled."""
 
     label: str
     lifetimes: Sequence[LifetimeResults]
     scenario: Scenario
     not_begun: int = 0
+    runs: int = 1
 
     @classmethod
     def of_run(cls, run: Run, label: str | None = None) -> Self:

@@ -16,6 +16,8 @@ from crl_envs.metrics.results import LifetimeResults, Results
 from crl_envs.record.layout import RUN
 from crl_envs.record.reader import load_run, read_json
 
+_SETTINGS = ("settings", "num_envs", "agent_config", "config_sha256")
+
 
 class Found(NamedTuple):
     """Results with an equal `contest` can be compared, and with equal `settings` and label too, they are one method."""
@@ -51,7 +53,7 @@ def _from_run(folder: Path) -> Found:
     # `rl_experiment` builds its curriculum anew for each lifetime, and it may shuffle its tasks.
     played = None if "curriculum_seed" in details else details.get("digest")
     contest = scenario.name, played, details.get("curriculum_config"), tuple(sorted(scenario.references.items()))
-    settings = json.dumps([details.get(key) for key in ("settings", "num_envs", "agent_config")], sort_keys=True)
+    settings = json.dumps([details.get(key) for key in _SETTINGS], sort_keys=True)
     return Found(Results.of_run(run), folder, contest, settings)
 
 
@@ -90,7 +92,9 @@ def _pooled(group: list[Found], root: Path) -> Found:
     short = {"status": "incomplete", "error": "its log stops earlier than the others"}
     lifetimes = [replace(item, summary=short) if item.log and _extent(item) < longest else item for item in lifetimes]
     first = group[0].results
-    results = Results(first.label, lifetimes, first.scenario, sum(found.results.not_begun for found in group))
+    results = Results(
+        first.label, lifetimes, first.scenario, sum(found.results.not_begun for found in group), len(group)
+    )
     if results.finished:
         results = replace(results, scenario=results.finished[0].scenario)
     return group[0]._replace(results=results, folder=Path(os.path.commonpath([found.folder for found in group])))

@@ -5,7 +5,7 @@ Each function gives the terms whose mean is the score, with NaN for a term that 
 
 import numpy as np
 
-from crl_envs.metrics.returns import Floats
+from crl_envs.metrics.returns import Floats, Ints
 from crl_envs.metrics.timeline import Evaluations, Timeline
 
 
@@ -41,7 +41,7 @@ def gem_forward_transfer_by_task(timeline: Timeline, evaluations: Evaluations) -
     return gains
 
 
-def _changes(timeline: Timeline, evaluations: Evaluations) -> tuple[Floats, Floats]:
+def _changes(timeline: Timeline, evaluations: Evaluations) -> tuple[Floats, Ints]:
     """The change in each task (columns) over each first visit that has evaluations at both ends (rows), and by how
     many places that task is learned later than the one visited."""
     tasks = np.arange(timeline.num_learned)

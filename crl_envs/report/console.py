@@ -14,10 +14,10 @@ from crl_envs.metrics.results import Results
 from crl_envs.metrics.returns import Floats
 from crl_envs.report.notes import notes_on, unscored_notes
 from crl_envs.report.rows import cost_cells, score_rows
-from crl_envs.report.text import count, counted, interval, number, printable, spread
+from crl_envs.report.text import count, counted, interval, number, printable, shortened, spread
 
-_MOST_TASKS, _NAME_WIDTH, _GAP = 20, 28, 2
-L2_WARNING = "These scale each task by the lifetime's own extremes, and the ratios reward catastrophic forgetting."
+_MOST_TASKS, _NAME_WIDTH, _LONGEST_WORD, _GAP = 20, 28, 13, 2
+_L2_WARNING = "These scale each task by the lifetime's own extremes, and the ratios reward catastrophic forgetting."
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
@@ -29,17 +29,18 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     return table
 
 
-def _scores(results: Results) -> Table:
-    rows = score_rows(results)
+def _scores(results: Results, width: int) -> Table:
+    """The IQM is left out where its columns would not fit."""
     if len(results.finished) == 1:
-        return _table(("score", "value"), ((row.title, number(row.mean.value)) for row in rows))
-    return _table(
-        ("score", "mean", "95% interval", "IQM", "95% interval"),
-        (
-            (title, number(mean.value), interval(mean), *((number(iqm.value), interval(iqm)) if iqm else ()))
-            for title, mean, iqm in rows
-        ),
-    )
+        return _table(("score", "value"), ((row.title, number(row.mean.value)) for row in score_rows(results)))
+    header = "score", "mean", "95% interval", "IQM", "95% interval"
+    rows = [
+        (title, number(mean.value), interval(mean), *((number(iqm.value), interval(iqm)) if iqm else ("", "")))
+        for title, mean, iqm in score_rows(results)
+    ]
+    needed = sum(max(map(len, column)) + _GAP for column in list(zip(header, *rows, strict=True))[1:])
+    kept = len(header) if needed + _LONGEST_WORD <= width else 3
+    return _table(header[:kept], (row[:kept] for row in rows))
 
 
 def _print_matrix(console: Console, title: str, names: Sequence[str], times: Floats, returns: Floats) -> None:
@@ -48,7 +49,7 @@ def _print_matrix(console: Console, title: str, names: Sequence[str], times: Flo
     if not len(evaluated):
         return
     tasks = evaluated[spread(len(evaluated), _MOST_TASKS)]
-    labels = [printable(names[task], min(_NAME_WIDTH, console.width // 3)) for task in tasks]
+    labels = shortened([names[task] for task in tasks], min(_NAME_WIDTH, console.width // 3))
     room = console.width - max(map(cell_len, ("task", *labels)))
     for most in range(min(len(times), max(room // 4, 2)), 0, -1):
         shown = spread(len(times), most)
@@ -76,13 +77,13 @@ def print_results(results: Results, l2: Mapping[str, float] | None = None, notes
             title = f"Mean return so far in {printable(item.name)}, by learning steps"
             _print_matrix(console, title, item.scenario.task_names, item.checkpoints["step"], item.scoring.returns)
         return
-    console.print("", _scores(results))
+    console.print("", _scores(results, console.width))
     times, returns = results.evaluations
     title = f"Mean raw return in evaluation, by {results.clock}"
     _print_matrix(console, title, results.scenario.task_names, times, returns.mean(axis=0))
     if defined := {key: value for key, value in (l2 or {}).items() if not math.isnan(value)}:
         cells = ((key, f"{value:,g}" if key.startswith("num_") else number(value)) for key, value in defined.items())
-        console.print("", _table(("l2metrics", "mean"), cells), L2_WARNING)
+        console.print("", _table(("l2metrics", "mean"), cells), _L2_WARNING)
     costs = ", ".join(f"{title} {text}" for title, text in cost_cells(results).items())
     console.print()
     for note in (*notes_on(results), *notes, *([f"Each lifetime: {costs}."] if costs else [])):

@@ -18,7 +18,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from crl_envs.metrics.intervals import Estimate, mean_band
 from crl_envs.metrics.returns import Floats
-from crl_envs.report.text import UNDEFINED, count, printable
+from crl_envs.report.text import UNDEFINED, count, printable, shortened
 
 PAGE, COLUMN = 7.0, 3.4
 """Widths in inches: a paper's full page, and one of its columns or a phone."""
@@ -79,7 +79,6 @@ def _draw_panel(axes: Axes, panel: Panel, labels: list[str], room: int) -> None:
         known = ~np.isnan(mean)
         axes.plot(x[known], mean[known], linewidth=1.2, marker="o" if known.sum() <= 25 else "", markersize=2.5, **look)
         axes.fill_between(x[known], low[known], high[known], color=look["color"], alpha=0.18, linewidth=0)
-    axes.set_title(printable(panel.title, room), loc="left")
     axes.xaxis.set_major_locator(MaxNLocator(max(room // 8, 4), steps=[1, 2, 5, 10], integer=True))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: count(value)))
     axes.margins(x=0.02)
@@ -92,17 +91,19 @@ def curve_figure(
     labels = list(dict.fromkeys(label for panel in panels for label in panel.series))
     columns = 1 if width < 5 or len(panels) == 1 else 2 if len(panels) in (2, 4) else 3
     handles: list[Any] = [Line2D([], [], **_look(index)) for index in range(len(labels))]
-    names = [printable(label, int(width * 11)) for label in labels]
+    names = shortened(labels, int(width * 11))
     if shading:
         handles, names = [*handles, Patch(color=_SHADE)], [*names, shading]
     across = max(int(width * 14) // (max(map(len, names), default=0) + 7), 1)
     with _styled():
         height = 2.2 if len(panels) == 1 else 1.55
         figure, grid = _grid(len(panels), columns, width, height, 0.3 + 0.18 * math.ceil(len(names) / across))
-        for axes, panel in zip(grid, panels, strict=True):
+        room = int(width / columns * 12)
+        for axes, panel, title in zip(grid, panels, shortened([panel.title for panel in panels], room), strict=True):
             if share_y and axes is not grid[0]:
                 axes.sharey(grid[0])
-            _draw_panel(axes, panel, labels, int(width / columns * 12))
+            _draw_panel(axes, panel, labels, room)
+            axes.set_title(title, loc="left")
         figure.supxlabel(x_label)
         figure.supylabel(y_label)
         figure.legend(handles, names, loc="outside upper center", ncols=across)
@@ -123,7 +124,7 @@ def heat_map(
     limits: tuple[float, float] | None = None,
 ) -> Figure:
     """A cell for each of `values`, with its number where there is room. Undefined cells are grey."""
-    names = [printable(name, int(width * 4)) for name in rows]
+    names = shortened(rows, int(width * 4))
     known = values[~np.isnan(values)]
     low, high = limits or ((known.min(), known.max()) if known.size else (0.0, 1.0))
     cell = (width - 1.0 - 0.065 * max(map(len, names))) / len(columns)
@@ -137,12 +138,12 @@ def heat_map(
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         axes.set_xlabel(x_label)
-        figure.colorbar(image, label=unit, aspect=max(len(down), 10)).outline.set_visible(False)  # type: ignore[operator]
+        figure.colorbar(image, label=unit, aspect=max(len(down), 10)).outline.set_visible(False)
         if cell >= 0.3 and len(rows) <= 25:
             for row, column in np.argwhere(~np.isnan(values)).tolist():
                 value = values[row, column]
                 text = f"{value:z.2f}" if abs(value) < 10 else count(value)
-                ink = "black" if image.norm(value) > 0.6 else "white"
+                ink = "black" if value - low > 0.6 * (high - low) else "white"
                 axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=6.5)
     return figure
 
@@ -160,7 +161,7 @@ def interval_figure(scores: Mapping[str, Mapping[str, Estimate]], width: float =
                     axes.text(0.5, row, UNDEFINED, transform=axes.get_yaxis_transform(), va="center", color="#666")
                 axes.plot([low, high], [row, row], color=_look(row)["color"], linewidth=4, alpha=0.4)
                 axes.plot(value, row, "o", color=_look(row)["color"], markersize=4)
-            names = [printable(label, int(width * 5)) if place % columns == 0 else "" for label in labels]
+            names = [""] * len(labels) if place % columns else shortened(labels, int(width * 5))
             axes.set_yticks(range(len(labels)), names)
             axes.set_ylim(len(labels) - 0.4, -0.6)
             axes.tick_params(axis="y", length=0)

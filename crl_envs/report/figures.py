@@ -13,7 +13,7 @@ from crl_envs.report.drawing import PAGE, Panel, curve_figure, heat_map, interva
 from crl_envs.report.text import count, spread
 
 MOST_PANELS = 12
-_SCALAR_BINS = 100
+_SCALAR_BINS, _MOST_DETAILED = 100, 30
 _NO_CURVES = np.empty(0), np.empty((0, 0))
 """For a method without data, which so keeps its colour from figure to figure."""
 _SHOWN_SCORES = (
@@ -54,13 +54,19 @@ def task_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | Non
 
 
 def learning_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | None:
-    """The return while learning. Every other visit is shaded."""
+    """The return while learning, with every other visit shaded; for a long stream, its mean over each experience."""
     first, series = methods[0], {item.label: item.learning_curves for item in methods}
-    shaded = [(start, end) for _, start, end in _visits(first)[1::2]]
     if not any(np.isfinite(curves).any() for _, curves in series.values()):
         return None
+    title, shaded = "", [(start, end) for _, start, end in _visits(first)[1::2]]
+    if (size := len(first.scenario.experiences)) > _MOST_DETAILED:
+        title, shaded = "Mean of each experience", []
+        for item in methods:
+            if item.alike:
+                x = series[item.label][0].reshape(size, -1).mean(axis=1)
+                series[item.label] = x, np.array([own.scoring.areas for own in item.alike])
     shading = "every other task" if shaded else ""
-    return curve_figure([Panel("", series, shaded)], first.clock, first.scale.unit, width, shading)
+    return curve_figure([Panel(title, series, shaded)], first.clock, first.scale.unit, width, shading)
 
 
 def checkpoint_figure(results: Results, width: float = PAGE, among: Sequence[Results] = ()) -> Figure | None:

@@ -64,6 +64,10 @@ def _gaps(results: Results) -> Iterator[str]:
     logs = [item.log.rows for item in results.finished if item.log]
     if blank := sum(int(np.isnan(rows["reward"]).sum()) for rows in logs):
         yield f"Left out for lack of a reward: {counted(blank, 'logged episode')}."
+    if skipped := sum(int(rows["number"][-1]) + 1 - len(np.unique(rows["number"])) for rows in logs):
+        yield f"exp_num skips {counted(skipped, 'number')}, so rows or files may be missing."
+    if repeated := sum(int((np.diff(rows["number"]) == 0).sum()) for rows in logs):
+        yield f"exp_num repeats in {counted(repeated, 'row')}; our scores count each row as an episode."
     if any(not rows["length"].any() for rows in logs):
         yield "The logs have no episode_step_count, so each episode counts as one step."
     if logs:
@@ -75,6 +79,8 @@ def notes_on(results: Results) -> list[str]:
     if not (lifetimes := len(results.finished)):
         return []
     notes = [_scale_note(results), *_coverage(results), *_gaps(results)]
+    if results.runs > 1:
+        notes.append(f"The lifetimes of {results.runs} folders are pooled, as they name the same scenario and agent.")
     if lifetimes == 1:
         notes.append("One lifetime gives no interval.")
     elif lifetimes < _FEW_LIFETIMES:

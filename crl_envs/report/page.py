@@ -31,17 +31,16 @@ Drawing = Callable[[float], Figure | None]
 
 
 def _labelled(found: list[Found], labels: Sequence[str]) -> list[Results]:
-    """A method is named after its agent; where that is ambiguous, its folder is added."""
+    """A method is named after its agent; where that is ambiguous, its folder is added, and then its number."""
     if labels and len(labels) != len(found):
         raise ScenarioError(
             f"expected {text.counted(len(found), 'name')}, one for each run, got {len(labels)}", "labels"
         )
     names = list(labels) or [item.results.label for item in found]
-    for detail in (lambda item: item.folder.resolve().name, lambda item: str(item.folder.resolve().parent)):
-        uses = Counter(zip(names, (item.contest for item in found), strict=True))
-        names = [
-            f"{n} ({detail(item)})" if uses[n, item.contest] > 1 else n for n, item in zip(names, found, strict=True)
-        ]
+    for details in ([item.folder.resolve().name for item in found], range(1, len(found) + 1)):
+        keys = [(name, item.contest) for name, item in zip(names, found, strict=True)]
+        uses = Counter(keys)
+        names = [f"{key[0]} ({detail})" if uses[key] > 1 else key[0] for key, detail in zip(keys, details, strict=True)]
     return [replace(item.results, label=name) for item, name in zip(found, names, strict=True)]
 
 

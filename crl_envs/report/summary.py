@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from crl_envs.errors import RecordError
 from crl_envs.metrics.intervals import Estimate
 from crl_envs.metrics.l2.scores import KEYS, Experts, experts_of, l2_scores
 from crl_envs.metrics.results import LifetimeResults, Results
@@ -46,8 +45,6 @@ def l2_by_lifetime(results: Results, experts: Experts) -> tuple[list[dict[str, A
     scores = [l2_scores(item.as_log(), experts) for item in results.finished]
     learned = {task for own in scores for task, values in own["task_metrics"].items() if values["num_lx"]}
     lacking = sorted(task for task in learned if experts and not experts_of(task, experts))
-    if lacking and len(lacking) == len(learned):
-        raise RecordError(f"the experts learn {listed(list(experts))}, but the run learns {listed(lacking)}")
     return scores, [f"No single-task expert was given for {listed(lacking)}."] if lacking else []
 
 

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Sequence
+from itertools import takewhile
 
 from crl_envs.metrics.intervals import Estimate
 
@@ -14,6 +16,22 @@ def printable(text: str, width: int | None = None) -> str:
     if width is None or len(text) <= width:
         return text
     return f"{text[: width // 2]}…{text[len(text) - (width - 1) // 2 :]}"
+
+
+def _shared_start(names: Sequence[str]) -> str:
+    return "".join(chars[0] for chars in takewhile(lambda chars: len(set(chars)) == 1, zip(*names, strict=False)))
+
+
+def shortened(names: Sequence[str], width: int) -> list[str]:
+    """`printable` names that stay distinct: if need be they lose the words that all share, or gain their number."""
+    short = [printable(name, width) for name in names]
+    if len(set(short)) < len(set(names)):
+        head = len(re.sub(r"[^\s,(/]*$", "", _shared_start(names)))
+        tail = len(re.sub(r"[^\s,)/]*$", "", _shared_start([name[head:][::-1] for name in names])))
+        short = [printable("…"[:head] + name[head : len(name) - tail] + "…"[:tail], width) for name in names]
+    if len(set(short)) < len(set(names)):
+        short = [printable(f"{index} {name}", width) for index, name in enumerate(short, 1)]
+    return short
 
 
 def spreadsheet_text(text: str) -> str:
@@ -42,7 +60,7 @@ def number(value: float) -> str:
     size = abs(value)
     if size >= 1e5:
         return count(value)
-    return f"{value:z.{0 if size >= 1000 else 1 if size >= 10 else 2 if size >= 1 else 3}f}"
+    return f"{value:z.{0 if size >= 1000 else 1 if size >= 10 else 2 if size >= 2 else 3}f}"
 
 
 def interval(estimate: Estimate) -> str:
@@ -53,6 +71,6 @@ def counted(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def listed(names: list[str] | tuple[str, ...], most: int = 4) -> str:
+def listed(names: Sequence[str], most: int = 4) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(printable(name, 60) for name in names[:most]) + rest

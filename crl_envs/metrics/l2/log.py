@@ -65,7 +65,8 @@ class Log:
         rows, names = np.zeros(len(episodes), _ROW), _Names()
         rows["block"][run_starts(episodes["block"], episodes["checkpoint"])[1:]] = 1
         rows["block"], rows["number"] = np.cumsum(rows["block"]), np.arange(len(rows))
-        rows["task"] = np.array([names.code(f"{t.label}_{t.variant}") for t in scenario.tasks])[episodes["task"]]
+        codes = [names.code(f"{task.label}_{task.variant}".replace("/", "-")) for task in scenario.tasks]
+        rows["task"] = np.array(codes)[episodes["task"]]
         rows["train"], rows["complete"] = episodes["checkpoint"] == LEARNING, episodes["cut"] == 0
         rows["length"], rows["reward"] = episodes["length"], episodes["reward"]
         return cls(names.spellings, rows)

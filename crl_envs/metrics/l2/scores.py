@@ -62,7 +62,7 @@ class _Regimes:
         self.tasks, self.train, self.sleep = (rows[name][starts] for name in ("task", "train", "sleep"))
         self.counted = self.train | self.sleep | (not self.sleep.any())
         """With sleep blocks, only the evaluations that follow sleep count."""
-        for regime in np.flatnonzero(self.train):
+        for regime in np.flatnonzero(self.train).tolist():
             values[self._span(regime)] = smoothed(values[self._span(regime)])
         self.experts = [experts_of(key, experts) for key in log.keys]
         self.low = np.array([min((c.values.min() for c in curves), default=np.inf) for curves in self.experts])
