@@ -90,8 +90,9 @@ def curve_figure(
     """Mean curves with 95% bands. `shading` names the shaded periods in the legend."""
     labels = list(dict.fromkeys(label for panel in panels for label in panel.series))
     columns = 1 if width < 5 or len(panels) == 1 else 2 if len(panels) in (2, 4) else 3
-    handles: list[Any] = [Line2D([], [], **_look(index)) for index in range(len(labels))]
-    names = shortened(labels, int(width * 11))
+    drawn = [label for label in labels if any(label in p.series and p.series[label][1].size for p in panels)]
+    handles: list[Any] = [Line2D([], [], **_look(labels.index(label))) for label in drawn]
+    names = shortened(drawn, int(width * 11))
     if shading:
         handles, names = [*handles, Patch(color=_SHADE)], [*names, shading]
     across = max(int(width * 14) // (max(map(len, names), default=0) + 7), 1)

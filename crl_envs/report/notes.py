@@ -79,12 +79,14 @@ def notes_on(results: Results) -> list[str]:
     if not (lifetimes := len(results.finished)):
         return []
     notes = [_scale_note(results), *_coverage(results), *_gaps(results)]
+    if not results.scale.is_normalised and np.isfinite(results.values("recovery_time")).all():
+        notes.append("Recovery is to the agent's own earlier level, so one that never learns recovers at once.")
     if results.runs > 1:
         notes.append(f"The lifetimes of {results.runs} folders are pooled, as they name the same scenario and agent.")
     if lifetimes == 1:
         notes.append("One lifetime gives no interval.")
     elif lifetimes < _FEW_LIFETIMES:
-        notes.append(f"With {lifetimes} lifetimes, intervals cover the true value less often than 95%.")
+        notes.append(f"With fewer than {_FEW_LIFETIMES} lifetimes, intervals cover the true value less often than 95%.")
     if len(results.alike) < lifetimes:
         notes.append(
             f"Lifetimes differ in their sequence of tasks. Scores use all {lifetimes}; tables and curves by "
