@@ -91,7 +91,8 @@ class BaselineAgent(Host, ContinualRLAgent, Generic[S]):
     def meet(self, outline: Outline) -> None:
         """Build the model, and let each plugin allocate its state or refuse."""
         action_width(self.action_space)
-        self.settings = self.settings_class.read(self._given, self._sees_pixels())  # type: ignore[assignment]
+        kinds = self._sees_pixels(), isinstance(self.action_space, spaces.Box)
+        self.settings = self.settings_class.read(self._given, *kinds)  # type: ignore[assignment]
         self.outline, self.rng = outline, np.random.default_rng(derive_seed(self.rng_seed, "agent"))
         try:
             torch.empty(0, device=self.device)
@@ -200,7 +201,7 @@ class BaselineAgent(Host, ContinualRLAgent, Generic[S]):
         return self._session
 
     def train(self, experiences: RLExperience | Iterable[RLExperience]) -> dict[str, float]:
-        """Learn from experiences of `scenario.train_stream`. Gives each task's mean return over its last 100 episodes."""
+        """Learn from part of `scenario.train_stream`. Gives each task's mean return over its last 100 episodes."""
         stream = tuple(experiences) if isinstance(experiences, Iterable) else (experiences,)
         return self._open_session(stream).train(stream)
 

@@ -83,7 +83,7 @@ class FrameColumn:
         self.ids = np.full((capacity, _frame_count(example)), -1, np.int32)
 
     def __setitem__(self, rows: Any, images: Array) -> None:
-        old = self.ids[rows]
+        old = self.ids[rows].copy()
         frames = np.ascontiguousarray(np.moveaxis(images, self._axis, 1), self._dtype).reshape(old.size, -1)
         self.ids[rows] = np.reshape([self._pool.hold(frame.tobytes()) for frame in frames], old.shape)
         for index in old[old >= 0].tolist():

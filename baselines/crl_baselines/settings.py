@@ -80,6 +80,8 @@ class Settings(ModelSettings):
 
     FOR_PIXELS: ClassVar[Mapping[str, Any]] = {}
     """The defaults that differ when a convolutional network is used."""
+    FOR_CONTINUOUS: ClassVar[Mapping[str, Any]] = {}
+    """Those that differ for continuous actions. The defaults for pixels go before them."""
 
     rollout_episodes: int | None = count(None)
     """End a rollout once this many episodes have ended in it, in place of after a number of ticks."""
@@ -95,9 +97,9 @@ class Settings(ModelSettings):
     """For torch. None leaves its setting, which the runner makes 1."""
 
     @classmethod
-    def read(cls, given: Mapping[str, Any], pixels: bool = False) -> Self:
+    def read(cls, given: Mapping[str, Any], pixels: bool = False, continuous: bool = False) -> Self:
         known = as_fields(given, [item.name for item in fields(cls)], place="settings")
-        return cls(**{**(cls.FOR_PIXELS if pixels else {}), **known})
+        return cls(**{**(cls.FOR_CONTINUOUS if continuous else {}), **(cls.FOR_PIXELS if pixels else {}), **known})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +132,7 @@ class PPOSettings(A2CSettings):
         "ent_coef": 0.01,
         "normalize_reward": False,
     }
+    FOR_CONTINUOUS: ClassVar[Mapping[str, Any]] = {"n_steps": 128, "n_epochs": 10, "gamma": 0.95, "ent_coef": 0.01}
 
     n_steps: int = count(64)
     n_epochs: int = count(4)

@@ -174,7 +174,7 @@ class RLBaseStrategy(BaselineAgent[S]):
         self._step(self._loss)
 
     def minimize(self, objective: Objective, observations: Batch, tasks: Tasks, *arguments: Any) -> None:
-        """`optimize` for a loss with a closed form, which a built-in MLP uses unless a plugin wants the loss's graph."""
+        """`optimize` for a loss with a closed form, which a built-in MLP uses unless a plugin needs the graph."""
         network = self.network
         if self.hooks["before_backward"] or not isinstance(network, ClosedFormNetwork):
             self.optimize(network.loss(objective, observations, tasks, *arguments))

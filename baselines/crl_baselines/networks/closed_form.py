@@ -78,7 +78,8 @@ class ClosedFormNetwork(Network):
         if isinstance(model, ActorCritic):
             self._critic = _Tower(model.critic, relu)
             self._log_std = _NOTHING if model.log_std is None else model.log_std.detach().numpy()
-        self._leaves = [(path, part.scale) for path, part in zip(model.encoder.paths, model.encoder.parts, strict=True)]
+        scales = [part.scale for part in model.encoder.parts if isinstance(part, Flat)]
+        self._leaves = list(zip(model.encoder.paths, scales, strict=True))
         self._is_plain = self._leaves == [((), 1.0)]
         self._gradient, self._gradients = weights.gradient.numpy(), _by_parameter(weights, weights.gradient)
 

@@ -1,4 +1,4 @@
-"""PackNet (Mallya and Lazebnik, 2018): each task keeps a share of the weights, which later tasks use but never change."""
+"""PackNet (Mallya and Lazebnik, 2018): each task keeps a share of the weights, which later tasks cannot change."""
 
 import math
 from dataclasses import dataclass

@@ -16,7 +16,7 @@ from crl_baselines.settings import count, flag, number
 from crl_envs.batches import arrays_in
 
 _CAPACITY, _CAPACITY_FOR_IMAGES = 20_000, 5_000
-_PIECE = 1024
+_PIECE, _SHORT_ROLLOUT = 1024, 128
 
 
 @dataclass(eq=False)
@@ -34,6 +34,9 @@ class Replay(Plugin):
     batch_size: int = count(64)
     policy_coef: float = number(1.0)
     value_coef: float = number(0.1)
+    every: int | None = count(None)
+    """Clone in one update of this many, with that many times the weight. None is 1, or 3 where a rollout has at most
+    128 steps, which keeps the cost in proportion."""
     relabel: bool = flag(True)
 
     def attach(self, strategy: Host) -> None:
@@ -98,6 +101,8 @@ class Replay(Plugin):
     def after_backward(self, strategy: Host) -> None:
         if strategy.learns_q_values or not (self.policy_coef or self.value_coef):
             return
-        if len(rows := self._draw(strategy, self.batch_size)):
+        every = self.every or (3 if len(strategy.transitions.tasks) <= _SHORT_ROLLOUT else 1)
+        if strategy.updates % every == 0 and len(rows := self._draw(strategy, self.batch_size)):
             observations, tasks, *rest = self.memory.read(rows)
-            strategy.network.backward(CLONING, observations, tasks, *rest[-3:], self.policy_coef, self.value_coef)
+            weighing = every * self.policy_coef, every * self.value_coef
+            strategy.network.backward(CLONING, observations, tasks, *rest[-3:], *weighing)

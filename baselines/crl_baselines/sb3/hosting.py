@@ -69,7 +69,7 @@ class Hosting(BaseCallback):
             self.host.network.tensor, (batch.observations, batch.next_observations, *columns)
         )
         kind = DictReplayBufferSamples if isinstance(seen, dict) else ReplayBufferSamples
-        return kind(seen, actions, reached, dones[:, None], rewards[:, None])  # type: ignore[arg-type]
+        return kind(seen, actions, reached, dones[:, None], rewards[:, None])
 
     def _zero_grad(self, set_to_none: bool = True) -> None:
         host = self.host

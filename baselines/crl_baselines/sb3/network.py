@@ -82,12 +82,12 @@ def connect(host: Host, model: Any) -> None:
     action_width(model.action_space)
     policy: Any = model.policy
     kind: type[Network] = _ActorCriticNetwork
-    module, optimizer = policy, getattr(policy, "optimizer", None)
+    module = policy
     if isinstance(model, DQN):
         kind, module = _QNetwork, policy.q_net
     elif isinstance(model, SAC):
-        kind, module, optimizer = _SquashedActorNetwork, policy.actor, policy.actor.optimizer
+        kind, module = _SquashedActorNetwork, policy.actor
     host.network = kind(module, Weights(module.parameters()))
-    host.stepper = TorchOptimizer(host.weights, optimizer)
+    host.stepper = TorchOptimizer(host.weights, (module if isinstance(model, SAC) else policy).optimizer)
     host.example = blank_transition(model.observation_space, model.action_space)
     host.off_policy, host.learns_q_values = isinstance(model, DQN | SAC), isinstance(model, DQN)
