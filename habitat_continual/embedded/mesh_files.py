@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crl_envs.errors import ScenarioError, require
-from habitat_continual.mesh import CATEGORIES, Mesh, joined, untextured
+from habitat_continual.mesh import CATEGORIES, Mesh, joined, shaded, untextured
 from habitat_continual.scene_files import SceneFile
 
 _ELSEWHERE = 'the embedded back end cannot read it; use backend="habitat"'
@@ -82,13 +82,15 @@ class _Parts:
         # A mirroring transform would turn every face inside out.
         faces = np.asarray(geometry.faces)[:, :: 1 if np.linalg.det(transform[:, :3]) > 0 else -1]
         corners = (np.asarray(geometry.vertices) @ transform[:, :3].T + transform[:, 3])[faces]
+        if not np.isfinite(corners).all():
+            raise ScenarioError("has a vertex that is not finite")
         visual = geometry.visual
         if visual.kind == "vertex":
             return untextured(corners, visual.vertex_colors[faces, :3], label)
         if visual.kind == "face":
             return untextured(corners, visual.face_colors[:, None, :3], label)
         if visual.kind != "texture":
-            return untextured(corners, _PLAIN, label)
+            return shaded(untextured(corners, _PLAIN, label))
         material = visual.material
         if hasattr(material, "baseColorFactor"):
             factor, image = material.baseColorFactor, material.baseColorTexture
@@ -130,12 +132,9 @@ def read_mesh(file: SceneFile) -> Mesh:
         raise ScenarioError(f"{what}, so {_ELSEWHERE}")
     trimesh = require("trimesh", "habitat")
     try:
-        mesh = _read(trimesh, file.mesh, file.to_world)
+        return _read(trimesh, file.mesh, file.to_world)
     except ScenarioError:
         raise
     except Exception as error:  # trimesh's readers fail on a damaged file with errors of every kind.
         cause = f"{type(error).__name__}: {error!s:.120}"
         raise ScenarioError(f"is damaged ({cause}), or else {_ELSEWHERE}") from error
-    if not np.isfinite(mesh.corners).all():
-        raise ScenarioError("has a vertex that is not finite")
-    return mesh

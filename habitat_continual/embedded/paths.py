@@ -17,6 +17,8 @@ Spot: TypeAlias = tuple[int, float, float, float]
 
 INSET = 1e-3
 """How far inside its tile a point on an edge is kept."""
+_OVERSHOOT = 0.2
+"""A step that slips round a corner can end a little further off than its own length."""
 
 
 class Corners(NamedTuple):
@@ -64,7 +66,7 @@ def slide(links: Array, places: Array, start: Spot, to_x: float, to_z: float) ->
         here, done = reached[done], done + 1
         near_x, near_z = within(places[here, 0], to_x), within(places[here, 1], to_z)
         miss = math.hypot(near_x - to_x, near_z - to_z)
-        if miss < least and math.hypot(near_x - x, near_z - z) <= length:
+        if miss < least and math.hypot(near_x - x, near_z - z) <= length + _OVERSHOOT:
             best, least = (here, near_x, near_z), miss
         for side in range(4):
             other = links[here, side]

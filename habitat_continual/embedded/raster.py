@@ -156,7 +156,8 @@ def paint_smooth(
 ) -> None:  # fmt: skip
     """Blend the corners' colours, times a repeating texture that is filtered between two mipmap levels."""
     for pixel in range(len(hits)):
-        if (index := hits[pixel]) < 0:
+        index = hits[pixel]
+        if index < 0:
             continue
         a = _project(view, corners[index, 0], corners[index, 1], corners[index, 2])
         b = _project(view, corners[index, 3], corners[index, 4], corners[index, 5])

@@ -21,7 +21,7 @@ from habitat_continual.export import export_home, write_glb
 from habitat_continual.homes.building import Home
 from habitat_continual.mesh import CATEGORIES, Point
 from habitat_continual.props import Prop, prop_mesh
-from habitat_continual.scene_files import INSTANCE_SUFFIX, stage_of
+from habitat_continual.scene_files import INSTANCE_SUFFIX, SceneFile, stage_of
 from habitat_continual.world import Camera, Images
 
 GPU_VARIABLE = "CRL_HABITAT_GPU"
@@ -64,6 +64,7 @@ class Host:
         self._folder = Path(tempfile.mkdtemp(prefix="crl-habitat-"))
         self._sim: Any = None
         self._scene: Path | None = None
+        self._readings: dict[Path, object] = {}
         self._semantic = False
         self._sensors: dict[Camera, list[Any]] = {}
         self._shown: list[Prop] = []
@@ -82,6 +83,17 @@ class Host:
         if not stage_of(path).exists():
             export_home(f"home:{home.seed}:{home.theme}:{home.rooms}", path)
         return stage_of(path)
+
+    def own_file(self, file: SceneFile) -> Path:
+        """habitat-sim keeps each mesh as it first read it, and would show that again without a word."""
+        if file.mesh is not None:
+            reading = file.to_world.tolist(), file.mesh.stat().st_mtime_ns
+            if self._readings.setdefault(file.mesh, reading) != reading:
+                raise ScenarioError(
+                    "was changed, or turned another way up, after habitat-sim read it, which it does only once in a "
+                    "process; start a new process"
+                )
+        return file.path
 
     def _spec(self, camera: Camera, image: str) -> Any:
         spec = self.api.CameraSensorSpec()
@@ -142,7 +154,9 @@ class Host:
             objects.remove_object_by_id(number)
         self._shown, self._object_numbers = list(props), []
         for prop in props:
-            added = objects.add_object_by_template_handle(self._template(prop))
+            added = objects.add_object_by_template_handle(
+                self._template(prop), light_setup_key=self.api.gfx.NO_LIGHT_KEY
+            )
             added.translation = self._magnum.Vector3(*prop.position)
             self._object_numbers.append(added.object_id)
 

@@ -21,7 +21,7 @@ _MOST_FLOAT = 0.4
 class HabitatWorld(World):
     def __init__(self, source: Home | SceneFile) -> None:
         self._host = host()
-        self._path = self._host.home_file(source) if isinstance(source, Home) else source.path
+        self._path = self._host.home_file(source) if isinstance(source, Home) else self._host.own_file(source)
         sim = self._host.enter(self._path)
         # Each scene gets a pathfinder of its own, which stays usable while the simulator shows another.
         self.pathfinder: Any = sim.pathfinder
