@@ -9,6 +9,7 @@ require("threadpoolctl", "baselines")
 from crl_baselines.actor_critic import A2CStrategy, PPOStrategy
 from crl_baselines.dqn import DQNStrategy
 from crl_baselines.host import Host
+from crl_baselines.losses import Outputs
 from crl_baselines.memory import ReplayMemory
 from crl_baselines.models.policies import ActorCritic, QNetwork
 from crl_baselines.plugins.base import Plugin
@@ -30,6 +31,7 @@ __all__ = [
     "L2Init",
     "Monitor",
     "OnlineEWC",
+    "Outputs",
     "PPOStrategy",
     "PackNet",
     "Plugin",

@@ -1,6 +1,7 @@
 """A model's parameters and gradients as two flat vectors, so that clipping, a step or a penalty is one operation."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +30,11 @@ class Weights:
         self.values = self.parameters[0].new_zeros(size)
         self.gradient = torch.zeros_like(self.values)
         self._gradients = self.split(self.gradient)
+        self.adopt()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copied parameter no longer shares the copied vector's memory."""
+        vars(self).update(state)
         self.adopt()
 
     def split(self, vector: Tensor) -> list[Tensor]:

@@ -43,7 +43,9 @@ class Network:
         if not isinstance(value, np.ndarray):
             return value
         value = value.astype(np.float32) if value.dtype == np.float64 else value
-        return torch.from_numpy(value if value.flags.writeable and min(value.strides, default=0) >= 0 else value.copy()).to(self.device)
+        return torch.from_numpy(
+            value if value.flags.writeable and min(value.strides, default=0) >= 0 else value.copy()
+        ).to(self.device)
 
     def forward(self, observations: Batch, tasks: Tasks) -> Outputs:
         """The outputs as tensors that carry gradients."""

@@ -137,7 +137,8 @@ def _is_as_built(model: ActorCritic | QNetwork) -> bool:
         if kinds != [nn.Linear, activation] * (len(kinds) // 2) or head not in (nn.Linear, TaskHeads):
             return False
     return (
-        all(type(part) is Flat and not part.ranges for part in model.encoder.parts)
+        all(layer.bias is not None for layer in model.modules() if isinstance(layer, nn.Linear))
+        and all(type(part) is Flat and not part.ranges for part in model.encoder.parts)
         and len(model.encoder.layers) == 0
         and all(item.requires_grad and not item._backward_hooks for item in model.parameters())
         and not any(part._forward_hooks or part._forward_pre_hooks or part._backward_hooks for part in model.modules())

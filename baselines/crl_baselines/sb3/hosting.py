@@ -76,7 +76,8 @@ class Hosting(BaseCallback):
         host.weights.zero_grad()
         if host.hooks["before_backward"]:
             # This stands in for the model's own loss. Its gradient shows whether a plugin did more than add to it.
-            host.loss = own = host.weights.values.new_zeros((), requires_grad=True)
+            own = host.weights.values.new_zeros((), requires_grad=True)
+            host.loss = own.clone()
             host.call("before_backward")
             if host.loss.requires_grad:
                 host.loss.backward()

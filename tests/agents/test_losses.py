@@ -1,0 +1,234 @@
+"""Targets worked out by hand, losses against Stable-Baselines3's, and closed forms against autograd."""
+
+import copy
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+
+from crl_baselines import ActorCritic, Plugin, QNetwork, Rollout, Transitions
+from crl_baselines.losses import CLONING, POLICY_GRADIENT, TEMPORAL_DIFFERENCE
+from crl_baselines.networks.autograd import Network
+from crl_baselines.networks.closed_form import ClosedFormNetwork, open_network
+from crl_baselines.optimizers import CompiledOptimizer, Rule
+from crl_baselines.returns import RewardScale, Targets, targets_of
+from crl_baselines.rollout import blank_transition
+from crl_baselines.weights import Weights
+from crl_envs import Experience, Scenario, Task
+from crl_envs.runner.meter import Tick
+from learners import build, cues, quick, single, trained
+from toy_envs import Counter
+
+BOX = spaces.Box(-9, 9, (3,))
+
+
+class Identity(torch.nn.Module):
+    """The value of an observation is its one number, and so is the Q-value of its first action."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, seen):
+        return torch.cat((seen, -seen), 1) * self.scale, seen * self.scale
+
+
+def advantages(terminated, truncated, second_is_live=True):
+    """Values 1 then 4, rewards 1, and steps that observe 2 then 8. Gamma and lambda are 0.5."""
+    rollout, model = Rollout(blank_transition(spaces.Box(0, 9, (1,)), spaces.Discrete(2)), 2, 1), Identity()
+    no, pay = np.array([False]), np.ones(1)
+    rollout.add([[1]], [0], Tick(None, pay, np.array([terminated]), np.array([truncated]), [[2]], None))
+    rollout.add([[4]], [0], Tick(None, pay, no, no, [[8]], None if second_is_live else no))
+    network = Network(model, Weights(model.parameters()))
+    return targets_of(rollout, rollout.steps.rewards, network, 0.5, 0.5).advantages.tolist()
+
+
+def test_advantages_by_hand():
+    last = 1 + 0.5 * 8 - 4
+    assert advantages(False, False) == [1 + 0.5 * 4 - 1 + 0.25 * last, last]
+    assert advantages(True, False) == advantages(True, True) == [1 - 1, last]
+    assert advantages(False, True) == [1 + 0.5 * 2 - 1, last]
+    assert advantages(False, False, second_is_live=False) == [1 + 0.5 * 2 - 1]
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn", "sb3-ppo", "sb3-dqn"])
+def test_a_cut_at_a_boundary_is_not_terminal_and_nothing_spans_a_reset(name):
+    class Keep(Plugin):
+        rows = []
+
+        def after_rollout(self, strategy):
+            played = strategy.transitions
+            self.rows += zip(played[0].tolist(), played[3].tolist(), played.terminated.tolist(), strict=True)
+
+    experiences = [Experience(Task(Counter, {"tag": tag}), steps=23) for tag in (1.0, 2.0)]
+    agent = trained(name, Scenario.from_experiences("s", experiences, num_envs=3), plugins=[Keep()], **quick(name))
+    assert len(agent.plugins[0].rows) == 46
+    for (tag, clock, draw), reached, terminated in agent.plugins[0].rows:
+        assert reached == [tag, clock + 1, draw]
+        assert terminated == (clock == 4)
+
+
+def test_q_targets_by_hand():
+    scenario = cues()
+    for double, worth in ((False, 5.0), (True, 3.0)):
+        agent = build("dqn", scenario, gamma=0.5, double_dqn=double, net_arch=[])
+        for model, values in ((agent.model, [1.0, 0.0]), (agent.target_model, [3.0, 5.0])):
+            model.q[0].weight.data.zero_()
+            model.q[0].bias.data.copy_(torch.tensor(values))
+        seen = np.ones((2, 6), np.float32)
+        batch = Transitions(seen, None, np.float32([1, 1]), seen, np.array([False, True]), np.zeros(2, int))
+        assert agent.targets(batch).tolist() == [1 + 0.5 * worth, 1]
+
+
+@pytest.mark.parametrize("tau", [1.0, 0.25])
+def test_the_target_follows_at_each_interval_and_only_then(tau):
+    class Watch(Plugin):
+        seen = []
+
+        def after_rollout(self, strategy):
+            self.seen.append((strategy.steps, strategy.weights.values.clone(), strategy.target.weights.values.clone()))
+
+    settings = quick("dqn") | {"train_freq": 1, "target_update_interval": 30, "tau": tau, "learning_starts": 0}
+    trained("dqn", cues(steps=100, tasks=[0]), plugins=[Watch()], **settings)
+    for (steps, online, target), (_, _, following) in zip(Watch.seen, Watch.seen[1:], strict=False):
+        expected = tau * online + (1 - tau) * target if steps in (32, 60, 92) else target
+        torch.testing.assert_close(following, expected)
+
+
+def copy_layers(source, destination):
+    linear = [
+        [item for part in side for item in part.modules() if type(item) is torch.nn.Linear]
+        for side in (source, destination)
+    ]
+    for theirs, ours in zip(*linear, strict=True):
+        ours.load_state_dict(theirs.state_dict())
+    return [[item for layer in side for item in layer.parameters()] for side in linear]
+
+
+class WantsTheGraph(Plugin):
+    def before_backward(self, strategy):
+        assert strategy.loss.requires_grad
+
+
+@pytest.mark.parametrize("plugins", [None, [WantsTheGraph()]], ids=["closed form", "autograd"])
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+@pytest.mark.parametrize("name", ["a2c", "ppo"])
+def test_an_actor_critic_update_equals_stable_baselines(name, env, plugins):
+    settings = {"n_steps": 32, "ent_coef": 0.1, "learning_rate": 0.01}
+    settings |= {"batch_size": 32, "n_epochs": 3, "clip_range": 0.05} if name == "ppo" else {}
+    model = getattr(sb3, name.upper())("MlpPolicy", env, seed=0, device="cpu", **settings)
+    _, callback = model._setup_learn(32)
+    model.set_logger(Logger(None, []))
+    model.collect_rollouts(model.env, callback, model.rollout_buffer, 32)
+    policy, buffer = model.policy, model.rollout_buffer
+    agent = build(name, single(env, 32), plugins=plugins, **settings)
+    towers = policy.mlp_extractor.policy_net, policy.action_net, policy.mlp_extractor.value_net, policy.value_net
+    theirs, ours = copy_layers(towers, [agent.model])
+    columns = buffer.observations, buffer.actions, buffer.log_probs, buffer.advantages, buffer.returns
+    batch = Targets(*(np.float32(column[:, 0]) for column in columns))
+    for _ in range(settings.get("n_epochs", 1)):
+        agent.improve(batch, settings.get("clip_range", 0.0))
+    model.train()
+    log = {key.removeprefix("train/"): value for key, value in model.logger.name_to_value.items()}
+    loss = log["loss"] if name == "ppo" else log["policy_loss"] + 0.1 * log["entropy_loss"] + 0.5 * log["value_loss"]
+    assert agent.loss.item() == pytest.approx(loss, rel=1e-4)
+    assert name == "a2c" or log["clip_fraction"] > 0
+    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=0)
+    if env == "Pendulum-v1":
+        torch.testing.assert_close(agent.model.log_std, policy.log_std, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("plugins", [None, [WantsTheGraph()]], ids=["closed form", "autograd"])
+def test_a_dqn_update_equals_stable_baselines(plugins):
+    model = sb3.DQN("MlpPolicy", "CartPole-v1", seed=0, learning_rate=1e-3, learning_starts=999, buffer_size=200)
+    model.set_logger(Logger(None, []))
+    model.learn(200)
+    model.q_net_target.q_net[0].weight.data *= 9
+    drawn = model.replay_buffer.sample(64)
+    drawn = ReplayBufferSamples(*drawn[:4], drawn.rewards * torch.randn(64, 1))
+    model.replay_buffer.sample = lambda *args, **kwargs: drawn
+    agent = build("dqn", single("CartPole-v1", 1), plugins=plugins, double_dqn=False)
+    theirs, ours = copy_layers([model.q_net], [agent.model])
+    copy_layers([model.q_net_target], [agent.target_model])
+    seen, actions, reached, dones, rewards = (item.numpy().squeeze() for item in drawn[:5])
+    batch = Transitions(seen, actions, rewards, reached, dones > 0, np.zeros(64, int))
+    agent.minimize(TEMPORAL_DIFFERENCE, seen, 0, actions, agent.targets(batch))
+    model.train(1, 64)
+    assert dones.any()
+    assert agent.loss.item() == pytest.approx(model.logger.name_to_value["train/loss"], rel=1e-5)
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"activation_fn": "relu", "net_arch": [5, 7, 3]}, {"multi_head": True}])
+@pytest.mark.parametrize("kind", ["discrete", "continuous", "q"])
+@pytest.mark.parametrize(
+    "space", [BOX, spaces.Dict(a=spaces.Box(0, 10, (2, 2, 3), np.uint8), b=BOX)], ids=["box", "dict"]
+)
+def test_closed_forms_equal_autograd(space, kind, options):
+    rng, continuous = np.random.default_rng(0), kind == "continuous"
+    model = (QNetwork if kind == "q" else ActorCritic)(space, BOX if continuous else spaces.Discrete(3), 2, **options)
+    for parameter in model.parameters():
+        parameter.data.normal_(0, 0.2)
+    weights = Weights(model.parameters())
+    fast, plain = open_network(model, weights), Network(model, weights)
+    assert isinstance(fast, ClosedFormNetwork)
+    seen, tasks = gym.vector.utils.batch_space(space, 20).sample(), rng.integers(2, size=20)
+
+    def noise(*shape):
+        return rng.standard_normal((20, *shape), np.float32)
+
+    chosen = rng.integers(3, size=20)
+    actions = noise(3) if continuous else np.float32(chosen[:, None])
+    logs = noise() - (4 if continuous else 1)
+    cases = [(POLICY_GRADIENT, actions, logs, noise(), noise(), clip, clip > 0, 0.3, 0.7) for clip in (0.0, 0.2)]
+    cases.append((CLONING, noise(3), noise(), 0.3 * noise(3 * continuous), 0.4, 0.6))
+    for objective, *arguments in [(TEMPORAL_DIFFERENCE, chosen, 2 * noise())] if kind == "q" else cases:
+        found = []
+        for network in (fast, plain):
+            weights.zero_grad()
+            found.append((network.backward(objective, seen, tasks, *arguments), weights.gradient.clone()))
+        torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+    for power in (1, 2):
+        directions = [(noise(3), noise(3 * continuous)) for _ in range(2)]
+        moments = [network.gradient_moment(seen, tasks, directions, power) for network in (fast, plain)]
+        torch.testing.assert_close(*moments, atol=1e-4, rtol=1e-3)
+
+
+def test_a_model_that_was_changed_goes_through_its_own_forward():
+    def is_closed(change):
+        model = ActorCritic(BOX, spaces.Discrete(2))
+        change(model)
+        return isinstance(open_network(model, Weights(model.parameters())), ClosedFormNetwork)
+
+    assert is_closed(lambda model: None)
+    assert not is_closed(lambda model: model.actor.__setitem__(1, torch.nn.GELU()))
+    assert not is_closed(lambda model: model.actor.__setitem__(0, torch.nn.Linear(3, 64, bias=False)))
+    assert not is_closed(lambda model: model.critic[0].register_forward_hook(lambda *args: None))
+    assert not is_closed(lambda model: model.actor[0].requires_grad_(False))
+
+
+@pytest.mark.parametrize("rule", [Rule(0.9, 0.999, 1e-5), Rule(0.0, 0.99, 1e-5)])
+def test_the_compiled_optimiser_equals_torchs(rule):
+    ours = torch.nn.Linear(5, 3)
+    theirs, weights = copy.deepcopy(ours), Weights(ours.parameters())
+    torchs = torch.optim.Adam if rule.beta1 else torch.optim.RMSprop
+    optimizers = CompiledOptimizer(weights, 0.01, rule), torchs(theirs.parameters(), 0.01, eps=1e-5)
+    for seen in torch.randn(30, 4, 5):
+        weights.zero_grad()
+        theirs.zero_grad()
+        for model, optimizer in zip((ours, theirs), optimizers, strict=True):
+            model(seen).square().mean().backward()
+            optimizer.step()
+    torch.testing.assert_close(ours.weight, theirs.weight)
+
+
+def test_rewards_are_scaled_by_the_deviation_of_live_returns():
+    rewards, ended = np.float32([[2, 99], [4, 99], [6, 99]]), np.array([[False] * 2, [True] * 2, [False] * 2])
+    scaled = RewardScale(2, 0.5)(rewards, ended, ended, np.array([[True, False]] * 3))
+    returns = np.array([0, 2, 0.5 * 2 + 4, 6])
+    np.testing.assert_allclose(scaled[:, 0], rewards[:, 0] / np.sqrt(returns.var() + 1 / 4), rtol=1e-6)
