@@ -105,9 +105,12 @@ def save_state(path: Path, parts: Mapping[str, Any]) -> None:
 
 
 def load_state(path: Path, only: str | None = None) -> dict[str, Any]:
-    """All the parts that were saved, or `only` one of them. The archive's checksums catch damage."""
+    """All the parts that were saved, or `only` one of them."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            # NumPy would trust an array's header before the checksum is reached.
+            if damaged := arrays.zip and arrays.zip.testzip():
+                raise ValueError(f"the checksum of {damaged} is wrong")
             tree = json.loads(arrays["tree"].tobytes())
             if tree["format"] != FORMAT:
                 raise RecordError(f"{path} has format {tree['format']!r}; this release reads format {FORMAT}")

@@ -1,0 +1,211 @@
+"""On one private Ray, started by the product's own guard."""
+
+import copy
+import importlib
+import os
+import random
+import signal
+import sys
+import time
+
+import gymnasium as gym
+import numpy as np
+import psutil
+import pytest
+from gymnasium.utils.env_checker import data_equivalence
+
+from conformance import MODES, check_vector_env
+from crl_envs import Experience, Scenario, Task, load_run, load_scenario, run_scenario
+from crl_envs.backends.routing import open_transport
+from crl_envs.errors import ActionError, ScenarioError, TaskError
+from crl_envs.ray.cluster import ClusterError, ray_session
+from crl_envs.record.writer import LifetimeLog, create_run
+from crl_envs.runner.lifetime import Lifetime
+from crl_envs.runner.parcel import WorkerError
+from crl_envs.runner.sweep import run_sweep
+from crl_envs.stream.layout import layout_of
+from lifetimes import Hashing, Walker, is_gone, poles, results, wait_until, walks
+
+ON_RAY = {"backend": "ray", "backend_options": {"num_actors": 2}}
+DRIFT = {"schedule": "linear", "start": 0.5, "end": 2.0}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def ray():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        with ray_session() as module:
+            yield module
+
+
+@pytest.fixture(scope="module")
+def shared_actors(ray):
+    """One pool for many envs, since starting actors is most of what a small test costs."""
+    transport = open_transport("ray", num_actors=2)
+    close, transport.close = transport.close, lambda: None
+    yield transport
+    close()
+
+
+@pytest.fixture
+def warm(shared_actors, monkeypatch):
+    def reuse(name, **options):
+        return shared_actors if name == "ray" else open_transport(name)
+
+    monkeypatch.setattr("crl_envs.stream.playback.open_transport", reuse)
+
+
+def stream(*tasks, **settings):
+    return Scenario.from_experiences("stream", [Experience(task, steps=50) for task in tasks], **settings)
+
+
+def scenario_for(kind):
+    if kind == "classic":
+        return stream(Task("Pendulum-v1", max_episode_steps=7), Task("Pendulum-v1", {"m": DRIFT}), observe="params")
+    if kind == "generic":
+        halved = lambda env: gym.wrappers.TransformReward(env, lambda reward: reward / 2)  # noqa: E731
+        return stream(Task(Walker, {"wind": DRIFT}), Task(lambda: Walker(), wrappers=[halved]))
+    if kind == "nested":
+        return stream(Task("toy_envs:Blackjack-v1"), Task("Blackjack-v1", {"natural": True}))
+    if kind == "mixed":
+        return stream(Task("CartPole-v1"), Task(Walker), Task("CartPole-v1"), pad=True)
+    pytest.importorskip("ale_py")
+    return stream(Task("ALE/Breakout-v5", max_episode_steps=9), Task("ALE/Pong-v5", {"keys": {"LEFT": "RIGHT"}}))
+
+
+CASES = [(kind, mode) for kind in ("classic", "generic", "nested", "mixed") for mode in MODES]
+
+
+@pytest.mark.parametrize(("kind", "mode"), [*CASES, *(("atari", mode) for mode in MODES[:2])], ids=str)
+def test_conformance_and_equality_with_the_local_back_end(kind, mode, warm):
+    scenario = scenario_for(kind)
+    on_ray = check_vector_env(scenario, mode, **ON_RAY)
+    assert data_equivalence(on_ray, check_vector_env(scenario, mode), exact=True)
+
+
+def test_precise_actions_pictures_and_a_lone_env_match(warm):
+    actions, seen = np.random.default_rng(0).normal(size=(20, 5, 1)), []
+    for options in ({}, ON_RAY):
+        envs = gym.make_vec("ContinualPendulum-v0", 5, render_mode="rgb_array", **options)
+        env = gym.make("ContinualPendulum-v0", **options)
+        seen.append([envs.reset(seed=1), env.reset(seed=1), *map(envs.step, actions), *map(env.step, actions[:, 0])])
+        seen[-1].append(envs.render())
+        envs.close()
+        env.close()
+    assert data_equivalence(*seen, exact=True)
+
+
+@pytest.mark.parametrize("kind", ["generic", "atari"])
+def test_a_lifetime_records_the_same_with_its_copies_on_ray(kind, shared_actors, tmp_path):
+    scenario = walks(61)
+    if kind == "atari":
+        pytest.importorskip("ale_py")
+        params = {"clip_rewards": True, "end_on_life_loss": True}
+        scenario = load_scenario({"experiences": [{"env": "ALE/Breakout-v5", "params": params, "steps": 301}]})
+    for name, transport in (("local", None), ("ray", shared_actors)):
+        create_run(tmp_path / name, scenario, {"seeds": [0]})
+        np.random.seed(0)
+        random.seed(0)
+        agent = Hashing(0, *copy.deepcopy(layout_of(scenario).spaces), 3, None)
+        with LifetimeLog(tmp_path / name / "lifetime-000") as log:
+            Lifetime(scenario, agent, log, seed=0, num_envs=3, transport=transport).play()
+    assert results(tmp_path / "ray") == results(tmp_path / "local")
+
+
+def test_errors_keep_their_kind_and_a_half_made_step_is_not_played_on(warm):
+    envs = gym.make_vec("ContinualEnv-v0", 4, scenario=stream(Task(Walker, {"fault": "raise"})), **ON_RAY)
+    envs.reset(seed=0)
+    with pytest.raises(ZeroDivisionError, match="the walker fell"):
+        envs.step(np.zeros(4, int))
+    with pytest.raises(TypeError, match="cannot be copied"):
+        copy.deepcopy(envs)
+    envs = gym.make_vec("ContinualPendulum-v0", 4, **ON_RAY)
+    envs.reset(seed=0)
+    with pytest.raises(ActionError):
+        envs.step(np.array([[0], [0], [0], [1e35]]))
+    with pytest.raises(TaskError, match="reset the env"):
+        envs.step(np.zeros((4, 1)))
+    envs.reset()
+    assert envs.step(np.zeros((4, 1)))[1].all()
+
+
+class Whereabouts(Walker):
+    def step(self, action):
+        observation = super().step(action)[0]
+        return observation, float(os.getpid()), False, False, {}
+
+
+def test_actors_outlive_tasks_and_a_dead_one_is_a_prompt_and_lasting_error():
+    scenario = stream(Task(Whereabouts), Task(lambda: Whereabouts()))
+    envs = gym.make_vec("ContinualEnv-v0", 10, scenario=scenario, autoreset_mode="same_step", **ON_RAY)
+    envs.reset(seed=0)
+    pids = np.array([envs.step(np.zeros(10, int))[1] for _ in range(8)], int)
+    assert (pids == pids[0]).all()
+    assert np.unique(pids[0], return_counts=True)[1].tolist() == [5, 5]
+    survivor, began = psutil.Process(pids[0, 0].item()), time.monotonic()
+    os.kill(pids[0, -1], signal.SIGKILL)
+    for call in (lambda: envs.step(np.zeros(10, int)), envs.reset, lambda: envs.reset(seed=0)):
+        with pytest.raises(WorkerError, match="make a new env"):
+            call()
+    assert time.monotonic() - began < 30
+    envs.close()
+    wait_until(lambda: is_gone(survivor), 30)
+
+
+def test_a_sweep_gives_the_local_results_with_a_module_and_a_file_that_workers_cannot_see(tmp_path, monkeypatch):
+    (tmp_path / "unshared").mkdir()
+    (tmp_path / "unshared" / "agents.py").write_text(
+        "import pathlib, lifetimes\n"
+        "class Mine(lifetimes.Hashing):\n"
+        "    def __init__(self, *args, salt):\n"
+        "        super().__init__(*args, salt=salt + int(pathlib.Path(args[4]).read_text()))\n"
+    )
+    (tmp_path / "config.txt").write_text("40")
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        importlib.import_module("unshared.agents")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("os.getcwd", lambda: sys.path[0])  # Or the workers would be told to look there.
+    for backend in ("local", "ray"):
+        options = {"lifetimes": 2, "backend": backend, "workers": 1, "config_file": "config.txt"}
+        runs = run_sweep(poles(), ["unshared.agents:Mine"], tmp_path / backend, {"salt": [1, 2]}, **options)
+    for name in runs:
+        assert results(tmp_path / "ray" / name) == results(tmp_path / "local" / name)
+
+
+def test_a_failed_lifetime_returns_its_record_and_resumes_on_ray(tmp_path):
+    flag = tmp_path / "mended"
+
+    class Fragile(Hashing):
+        def task_end(self, name):
+            if name == "windy" and self.is_learning_allowed and not flag.exists():
+                raise FloatingPointError("diverged")
+            super().task_end(name)
+
+    options = {"backend": "ray", "save_every": 0, "resume": True}
+    with pytest.raises(FloatingPointError, match="diverged") as caught:
+        run_scenario(walks(), Fragile, tmp_path / "run", **options)
+    assert str(tmp_path / "run") in caught.value.__notes__[0]
+    assert load_run(tmp_path / "run").lifetimes[0].summary["status"] == "failed"
+    flag.touch()
+    assert run_scenario(walks(), Fragile, tmp_path / "run", **options).lifetimes[0].summary["resumes"][0]["step"] > 60
+    run_scenario(walks(), Fragile, tmp_path / "whole")
+    assert results(tmp_path / "run") == results(tmp_path / "whole")
+
+
+def test_a_lifetime_that_kills_every_worker_gives_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("crl_envs.ray.lifetimes.MOST_LOSSES", 2)
+    with pytest.raises(WorkerError, match="lost its worker 2 times"):
+        run_scenario(walks(fault="die"), Hashing, tmp_path, backend="ray")
+
+
+def test_what_the_cluster_cannot_give_is_refused(tmp_path):
+    with pytest.raises(ScenarioError, match="did you mean 'num_actors'"):
+        gym.make_vec("ContinualCartPole-v0", 2, backend="ray", backend_options={"num_actor": 2})
+    unplaceable = {"actor_options": {"resources": {"unobtainium": 1}}, "start_timeout": 0.5}
+    for options, message in ((unplaceable, "did not start"), ({"address": "127.0.0.1:1"}, "is connected to")):
+        with pytest.raises(ClusterError, match=message):
+            gym.make_vec("ContinualCartPole-v0", 2, backend="ray", backend_options=options).reset()
+    with pytest.raises(ClusterError, match="no room"):
+        run_scenario(poles(), "random", tmp_path / "run", backend="ray", backend_options={"num_gpus": 999})
+    assert not (tmp_path / "run").exists()
