@@ -1,6 +1,7 @@
 import copy
 import os
 import signal
+import sys
 
 import ale_py
 import gymnasium as gym
@@ -16,7 +17,7 @@ from crl_envs.atari.game import Game
 from crl_envs.atari.ids import bundled_games
 from crl_envs.atari.keys import KEYS
 from crl_envs.backends.routing import backend_for
-from crl_envs.errors import RecordError, ScenarioError, TaskError
+from crl_envs.errors import MissingExtraError, RecordError, ScenarioError, TaskError
 
 AIDS = {"clip_reward": True, "terminal_on_life_loss": True, "fire_on_reset": True}
 
@@ -286,3 +287,9 @@ def test_helpers_fail_clearly_recover_and_end_with_the_env(monkeypatch):
 def test_bad_tasks_are_refused(env, params, message):
     with pytest.raises(ScenarioError, match=message):
         load_scenario({"experiences": [{"env": env, "params": params, "steps": 10}]})
+
+
+def test_a_missing_package_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ale_py", None)
+    with pytest.raises(MissingExtraError, match=r"crl-envs\[atari\]"):
+        load_scenario("atari-keys")

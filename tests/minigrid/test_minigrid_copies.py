@@ -1,4 +1,5 @@
 import copy
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -8,7 +9,7 @@ from minigrid.wrappers import FullyObsWrapper, ImgObsWrapper, OneHotPartialObsWr
 
 from conformance import MODES, check_vector_env
 from crl_envs import Experience, Scenario, Task, load_scenario
-from crl_envs.errors import ScenarioError
+from crl_envs.errors import MissingExtraError, ScenarioError
 from crl_envs.minigrid.copies import MiniGridCopies
 from crl_envs.scenario.scaling import scaled
 
@@ -106,3 +107,9 @@ def test_a_copy_made_in_mid_stream_continues_identically(name):
 def test_bad_tasks_are_refused(env, params, message):
     with pytest.raises(ScenarioError, match=message):
         stream(Task(env, params))
+
+
+def test_a_missing_package_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "minigrid", None)
+    with pytest.raises(MissingExtraError, match=r"crl-envs\[minigrid\]"):
+        load_scenario("minigrid-3")
