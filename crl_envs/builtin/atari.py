@@ -1,9 +1,10 @@
 """The built-in Atari scenarios, and the names of tella's Atari curricula."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from crl_envs.atari.ids import game_name
 from crl_envs.builtin import Builtin
 from crl_envs.scenario.model import Experience, Reference, Scenario, Task
 
@@ -21,7 +22,7 @@ _RANDOM_AND_HUMAN = {
 
 
 def _published(name: str, experiences: Sequence[Experience], **settings: Any) -> Scenario:
-    references = {item.task.label: _RANDOM_AND_HUMAN[item.task.label] for item in experiences}
+    references = {item.task.label: _RANDOM_AND_HUMAN[game_name(item.task.env_name)] for item in experiences}
     return Scenario.from_experiences(name, experiences, references=references, **settings)
 
 
@@ -29,7 +30,7 @@ def _key_maps(name: str) -> Scenario:
     # Every direction matters in Ms. Pac-Man, so each map changes play.
     maps = {"standard": None} | {keys: keys for keys in ("mirror", "flip", "rotate", "reverse")}
     tasks = [Task("ALE/MsPacman-v5", {"clip_reward": True, "keys": keys}, label) for label, keys in maps.items()]
-    return Scenario.from_experiences(name, [Experience(t, steps=500_000) for t in tasks], eval_episodes=10, num_envs=8)
+    return _published(name, [Experience(task, steps=500_000) for task in tasks], eval_episodes=10, num_envs=8)
 
 
 def _breakout_pong(name: str) -> Scenario:
@@ -56,19 +57,14 @@ def _modes(game: str, count: int) -> Callable[[str], Scenario]:
     return build
 
 
-def _entry(name: str, description: str, build: Callable[[str], Scenario]) -> tuple[str, Builtin]:
-    return name, Builtin(description, lambda: replace(build(name), description=description))
-
-
-SCENARIOS = dict(
-    [
-        _entry("atari-keys", "Ms. Pac-Man under five key maps", _key_maps),
-        _entry("atari-breakout-pong", "Avalanche RL's Breakout and Pong in turn, with three keys", _breakout_pong),
-        _entry("atari-cora-6", "CORA's six Atari games, five times over", _cora),
-        _entry("atari-space-invaders-modes", "Space Invaders in its modes 0 to 9", _modes("SpaceInvaders", 10)),
-        _entry("atari-freeway-modes", "Freeway in its modes 0 to 7", _modes("Freeway", 8)),
-    ]
-)
+_BUILDERS = {
+    "atari-keys": ("Ms. Pac-Man under five key maps", _key_maps),
+    "atari-breakout-pong": ("Avalanche RL's Breakout and Pong in turn, with three keys", _breakout_pong),
+    "atari-cora-6": ("CORA's six Atari games, five times over", _cora),
+    "atari-space-invaders-modes": ("Space Invaders in its modes 0 to 9", _modes("SpaceInvaders", 10)),
+    "atari-freeway-modes": ("Freeway in its modes 0 to 7", _modes("Freeway", 8)),
+}
+SCENARIOS = {name: Builtin(description, partial(build, name)) for name, (description, build) in _BUILDERS.items()}
 CURRICULA = {
     "AllAtariGames": "crl_envs.atari.curricula:AtariCurriculum",
     "BreakoutAndPong": "crl_envs.atari.curricula:BreakoutAndPong",

@@ -4,14 +4,11 @@ from crl_envs.builtin import Builtin
 from crl_envs.minigrid.tasks import TASKS
 from crl_envs.scenario.model import Experience, Scenario, Task
 
-_SIMPLE = "The three tasks of tella's simple MiniGrid curricula, in a fixed order"
-_THREE = "Three small MiniGrid tasks whose targets and controls conflict"
-
 
 def _simple() -> Scenario:
     names = ("SimpleCrossingS9N1", "DistShiftR2", "DynObstaclesS6N1")
     experiences = [Experience(TASKS[name], steps=5000) for name in names]
-    return Scenario.from_experiences("minigrid-simple", experiences, eval_episodes=5, description=_SIMPLE)
+    return Scenario.from_experiences("minigrid-simple", experiences, eval_episodes=5)
 
 
 def _three() -> Scenario:
@@ -26,12 +23,13 @@ def _three() -> Scenario:
         )
     ]
     experiences = [Experience(task, steps=163_840) for task in tasks]
-    return Scenario.from_experiences(
-        "minigrid-3", experiences, eval_episodes=20, observe="task_id", num_envs=16, description=_THREE
-    )
+    return Scenario.from_experiences("minigrid-3", experiences, eval_episodes=20, observe="task_id", num_envs=16)
 
 
-SCENARIOS = {"minigrid-simple": Builtin(_SIMPLE, _simple), "minigrid-3": Builtin(_THREE, _three)}
+SCENARIOS = {
+    "minigrid-simple": Builtin("The three tasks of tella's simple MiniGrid curricula, in a fixed order", _simple),
+    "minigrid-3": Builtin("Three small MiniGrid tasks whose targets and controls conflict", _three),
+}
 _CLASSES = {
     "SimpleMiniGrid": "SimpleMiniGridCurriculum",
     "SimpleStepMiniGrid": "SimpleStepMiniGridCurriculum",

@@ -56,7 +56,7 @@ def _preset(name: str, env: str, changes: Mapping[str, Mapping[str, Any]]) -> Bu
     def build() -> Scenario:
         tasks = [Task(env, params, label) for label, params in {"default": {}, **changes}.items()]
         experiences = [Experience(task, steps=50_000) for task in tasks]
-        return Scenario.from_experiences(name, experiences, eval_episodes=10, description=description)
+        return Scenario.from_experiences(name, experiences, eval_episodes=10)
 
     return Builtin(description, build)
 

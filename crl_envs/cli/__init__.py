@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -25,6 +26,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label must not crash output in a narrow encoding.
     parser = argparse.ArgumentParser(prog="crl", description="Continual reinforcement learning streams and scores.")
     parser.add_argument("--version", action="version", version=f"crl-envs {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

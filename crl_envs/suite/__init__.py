@@ -3,19 +3,44 @@
 import json
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from crl_envs.builtin import catalogue
 from crl_envs.scenario.model import Scenario
 
 OFFICIAL_SEEDS = tuple(range(10))
 TUNING_SEEDS = tuple(range(1000, 1010))
-HEADLINES = {"cartpole-5": "final_performance"}
-"""Each benchmark's name, with the metric that ranks its entries."""
+
+
+class Benchmark(NamedTuple):
+    """The built-in scenario of the same name fixes the rest: tasks, budgets, track, copies and evaluation."""
+
+    measures: str
+    headline: str
+    """The score that ranks entries. It comes from evaluations only, so that a replay can verify it."""
+    also_shown: tuple[str, ...] = ("forgetting", "forward_transfer")
+    published: str = ""
+    """The source of its references, where they were not measured for its card."""
+
+
+_HUMAN = (
+    "the random and human scores in dqn_zoo/atari_data.py of google-deepmind/dqn_zoo (commit 359945d), which were played "
+    "with 1 to 30 no-ops, for at most 108,000 frames, and not with this benchmark's keys or limits"
+)
+BENCHMARKS = {
+    "cartpole-5": Benchmark("forgetting, in minutes on a laptop", "final_performance"),
+    "pendulum-revisits": Benchmark("forgetting and transfer in continuous control", "final_performance"),
+    "cartpole-drift": Benchmark("tracking and recovery", "learned_performance", ("area_under_curve", "recovery_time")),
+    "cartpole-100": Benchmark("loss of plasticity", "learned_performance", ("area_under_curve", "plasticity_loss")),
+    "minigrid-3": Benchmark("forgetting and transfer in grid worlds", "final_performance"),
+    "habitat-3": Benchmark("forgetting and transfer in 3D navigation", "final_performance"),
+    "atari-breakout-pong": Benchmark("forgetting between two games", "final_performance", published=_HUMAN),
+    "atari-keys": Benchmark("forgetting under changing key maps", "final_performance", published=_HUMAN),
+}
 
 
 def is_benchmark(scenario: Scenario) -> bool:
-    return scenario.name in HEADLINES and scenario.digest == catalogue()[scenario.name].build().digest
+    return scenario.name in BENCHMARKS and scenario.digest == catalogue()[scenario.name].build().digest
 
 
 def default_lifetimes(scenario: Scenario) -> int:

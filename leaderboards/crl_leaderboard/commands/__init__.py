@@ -1,0 +1,1 @@
+"""The subcommands that `crl` loads from this package."""

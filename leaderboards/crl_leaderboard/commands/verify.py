@@ -1,0 +1,27 @@
+"""`crl verify`."""
+
+import argparse
+
+from crl_envs.metrics import SCORES
+from crl_envs.report.text import interval, number, printable
+from crl_envs.suite import BENCHMARKS
+from crl_leaderboard.verification import Verified, verify
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a submission")
+
+
+def summary(path: str, verified: Verified) -> str:
+    entry, headline = verified.entry, BENCHMARKS[verified.entry.benchmark].headline
+    score, episodes = verified.results.mean(headline), sum(len(item.returns) for item in entry.lifetimes)
+    return (
+        f"{path} is verified: {printable(entry.name)} on {entry.benchmark} (version {entry.version}), "
+        f"{SCORES[headline].title.lower()} {number(score.value)} {interval(score)}, "
+        f"{len(entry.lifetimes)} lifetimes, {episodes:,} episodes replayed"
+    )
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    for path in arguments.files:
+        print(summary(path, verify(path)), flush=True)

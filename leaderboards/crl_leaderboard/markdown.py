@@ -1,0 +1,37 @@
+"""The leaderboard as Markdown tables."""
+
+import re
+from collections.abc import Sequence
+
+from crl_envs.report.text import printable
+from crl_leaderboard.board import Board
+
+NO_ENTRIES = "No entries yet."
+SELF_REPORTED = "† Reported by the submitter's run; a replay does not cover it."
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&#!~$:@]", lambda match: f"&#{ord(match[0])};", printable(text))
+
+
+def markdown_table(board: Board) -> str:
+    if not board.rows:
+        return NO_ENTRIES
+    titles = [column.title + " †" * column.self_reported for column in board.columns]
+    lines = [["Rank", "Entry", *titles, "Verification"], ["--:", "---", *["--:"] * len(titles), "---"]]
+    for rank, verified, cells in board.rows:
+        values = [f"{cell.text} {cell.interval}".strip() for cell in cells]
+        lines.append([rank, _escaped(verified.entry.name), *values, verified.level])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def markdown_page(boards: Sequence[Board]) -> str:
+    parts = [
+        "# Leaderboard",
+        f"Means over 10 lifetimes, with 95% intervals. `=` marks a statistical tie. {SELF_REPORTED}",
+    ]
+    for board in boards:
+        scenario = board.scenario
+        about = f"Version {scenario.version}, track `{scenario.track}`. Measures {board.benchmark.measures}."
+        parts += [f"## {scenario.name}", about, markdown_table(board)]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,132 @@
+"""Pack a finished run of a benchmark into a submission."""
+
+import json
+import math
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crl_envs.metrics import Results, binned_returns
+from crl_envs.record.layout import LEARNING
+from crl_envs.record.reader import LifetimeRecord, Run, load_run
+from crl_envs.suite import tuned_settings
+from crl_leaderboard.archive import check_text, write_entry
+from crl_leaderboard.entry import COSTS, Entry, Evidence, SubmissionError
+from crl_leaderboard.protocol import Protocol, protocol_of
+from crl_leaderboard.replay import keyframe_shape, replay
+from crl_leaderboard.verification import Verified, check_entry, check_lifetime, check_seeds, mean_scores
+
+
+def _claims(scores: Mapping[str, float]) -> dict[str, float | None]:
+    return {name: None if math.isnan(value) else value for name, value in scores.items()}
+
+
+def _compact(actions: NDArray[Any]) -> NDArray[Any]:
+    small = actions.dtype.kind in "iu" and actions.min() >= 0 and actions.max() < 256
+    return actions.astype(np.uint8) if small else actions
+
+
+def _evidence(run: Run, record: LifetimeRecord, seed: int) -> Evidence:
+    """All but the scores and what a replay supplies."""
+    episodes, checkpoints, *_ = run.tables(record)
+    learning, played = episodes[episodes["checkpoint"] == LEARNING], episodes[episodes["checkpoint"] != LEARNING]
+    played = np.sort(played, order=["checkpoint", "experience", "episode"])
+    spent = np.bincount(learning["experience"], learning["length"], len(run.scenario.experiences))
+    costs = {**record.summary, "agent_memory_bytes": record.summary.get("agent", {}).get("memory_bytes")}
+    return Evidence(
+        seed,
+        scores={},
+        costs={name: costs.get(name) for name in COSTS},
+        checkpoints=np.array(checkpoints.tolist()),
+        learning_steps=spent.astype(np.int64),
+        curves=binned_returns(run.scenario, episodes),
+        episodes=np.column_stack([played[key] for key in ("checkpoint", "experience", "episode", "length")]).astype(
+            "i4"
+        ),
+        returns=played["reward"].copy(),
+        actions=_compact(np.concatenate([record.actions(index)[0] for index in checkpoints["checkpoint"]])),
+        keyframes=np.empty(0),
+        endings=np.empty(0),
+    )
+
+
+def _with_states(protocol: Protocol, lifetimes: list[Evidence]) -> list[Evidence]:
+    found = replay(protocol, lifetimes, guided=False)
+    counts = [keyframe_shape(protocol, item.episodes[:, 3])[0] for item in lifetimes]
+    keyframes, endings = np.split(found.keyframes, np.cumsum(counts)[:-1]), np.split(found.endings, len(lifetimes))
+    return [
+        replace(item, keyframes=frames, endings=ends.astype(np.float32))
+        for item, frames, ends in zip(lifetimes, keyframes, endings, strict=True)
+    ]
+
+
+def _command(run: Run) -> str:
+    agent, settings = run.details["agent"], run.details["settings"]
+    tuned = tuned_settings(run.scenario, agent)
+    changed = {name: value for name, value in settings.items() if name not in tuned or tuned[name] != value}
+    words = [f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in changed.items()]
+    words = ["--set", *words] if words else []
+    return shlex.join(["crl", "run", run.scenario.name, "--agent", agent, *words, "--out", "runs/again"])
+
+
+def _entry(run: Run, text: dict[str, str]) -> Entry:
+    scenario, details = run.scenario, run.details
+    protocol = protocol_of(scenario.name, scenario.version, scenario.digest)
+    check_seeds(details["seeds"])
+    if (finished := sum(item.is_finished for item in run.lifetimes)) < len(details["seeds"]):
+        raise SubmissionError(f"only {finished} of its lifetimes have finished; complete it with `crl run --resume`")
+    lifetimes = [_evidence(run, *pair) for pair in zip(run.lifetimes, details["seeds"], strict=True)]
+    for lifetime in lifetimes:
+        check_lifetime(protocol, lifetime)
+    results = Results(text["name"], [protocol.results(item) for item in lifetimes], protocol.scenario)
+    scored = zip(_with_states(protocol, lifetimes), results.lifetimes, strict=True)
+    return Entry(
+        **text,
+        benchmark=scenario.name,
+        version=scenario.version,
+        digest=scenario.digest,
+        num_envs=details["num_envs"],
+        settings=details["settings"],
+        versions=details["versions"],
+        scores=_claims(mean_scores(results)),
+        lifetimes=tuple(replace(item, scores=_claims(own.scoring.scores)) for item, own in scored),
+    )
+
+
+def submit(
+    run: Run | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    authors: str = "",
+    notes: str = "",
+    command: str | None = None,
+) -> Verified:
+    """Write the submission to the new file `out`, only if it passes verification.
+
+    `name` defaults to the agent's, and `command` to the `crl run` that repeats the run.
+    """
+    run, path = run if isinstance(run, Run) else load_run(run), Path(out)
+    if path.exists():
+        raise SubmissionError(f"{path} already exists; choose another name or remove it")
+    agent = str(run.details["agent"])
+    text = {
+        "name": name or agent,
+        "authors": authors,
+        "notes": notes,
+        "command": command or _command(run),
+        "agent": agent,
+    }
+    check_text(text)
+    try:
+        verified = check_entry(_entry(run, text))
+    except SubmissionError as error:
+        raise SubmissionError(f"{run.folder} cannot be submitted: {error}") from None
+    write_entry(verified.entry, path)
+    return verified

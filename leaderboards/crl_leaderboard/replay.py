@@ -1,0 +1,115 @@
+"""Play recorded evaluation actions again, from the benchmark's own seeds.
+
+Replayed actions get no feedback, so on unstable physics a difference in the last digit grows until the episode ends
+differently. A submission therefore holds the physical state after every `KEYFRAME_STEPS` steps. The replay must come
+within `TOLERANCE` of each, and then continues from it.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crl_envs.classic.specs import SPECS
+from crl_envs.metrics.returns import Floats, Ints
+from crl_envs.runner.evaluation import evaluation_visits
+from crl_envs.scenario.model import Experience
+from crl_envs.stream.drift import held_values
+from crl_envs.stream.stage import Stage
+from crl_leaderboard.entry import Evidence
+from crl_leaderboard.protocol import Protocol
+
+KEYFRAME_STEPS = 200
+TOLERANCE = 1e-4
+_STATE_SIZE = 4
+_COMPILED_COPIES, _OTHER_COPIES = 1024, 10
+
+
+class Replayed(NamedTuple):
+    """For the episodes of all lifetimes in order. `lengths` is 0 for one that had not ended when its actions ran out."""
+
+    lengths: Ints
+    returns: Floats
+    keyframes: Floats
+    endings: Floats
+
+
+def is_compiled(protocol: Protocol) -> bool:
+    return all(task.env in SPECS for task in protocol.scenario.tasks)
+
+
+def keyframe_shape(protocol: Protocol, lengths: Ints) -> tuple[int, int]:
+    return int(((lengths - 1) // KEYFRAME_STEPS).sum()) if is_compiled(protocol) else 0, _STATE_SIZE
+
+
+class _Replay:
+    def __init__(self, protocol: Protocol, lifetimes: Sequence[Evidence], guided: bool) -> None:
+        self._scenario, self._compiled = protocol.scenario, is_compiled(protocol)
+        self._lengths = np.concatenate([item.episodes[:, 3] for item in lifetimes]).astype(np.int64)
+        self._actions = np.concatenate([item.actions for item in lifetimes])
+        self._guide = np.concatenate([item.keyframes for item in lifetimes]) if guided else None
+        frames = (self._lengths - 1) // KEYFRAME_STEPS
+        self._first_action, self._first_frame = np.cumsum(self._lengths) - self._lengths, np.cumsum(frames) - frames
+        count = len(self._lengths)
+        keyframes = np.zeros(keyframe_shape(protocol, self._lengths))
+        self.found = Replayed(np.zeros(count, np.int64), np.zeros(count), keyframes, np.zeros(count))
+
+    def play(self, stage: Stage, experience: Experience, episodes: Ints, numbers: Ints, seeds: list[int]) -> None:
+        """Up to one episode on each copy. Spare copies repeat the data of others, and stay masked."""
+        live = np.arange(stage.num_envs) < len(episodes)
+        episodes, numbers = np.resize(episodes, len(live)), np.resize(numbers, len(live))
+        stage.load(experience.task)
+        copies, found, lengths = stage.copies, self.found, self._lengths[episodes]
+        if experience.task.schedules:
+            held = held_values(self._scenario, experience)
+            copies.set_params({name: values[numbers % len(values)] for name, values in held.items()})
+        copies.reset(live, seeds + [0] * (len(live) - len(seeds)))
+        step, returns, first = 0, np.zeros(len(live)), self._first_action[episodes]
+        while live.any():
+            _, rewards, terminated, truncated = copies.step(self._actions[first + step * live], ~live)
+            step, ended = step + 1, terminated | truncated
+            returns += rewards
+            found.lengths[episodes[ended]] = step
+            live &= ~ended & (step < lengths)
+            if self._compiled and step % KEYFRAME_STEPS == 0:
+                self._keyframe(stage, live, self._first_frame[episodes[live]] + step // KEYFRAME_STEPS - 1)
+        played = episodes[: len(seeds)]
+        found.returns[played] = returns[: len(seeds)]
+        if self._compiled:
+            found.endings[played] = self._snapshot(stage)["state"].sum(axis=1)[: len(seeds)]
+
+    @staticmethod
+    def _snapshot(stage: Stage) -> dict[str, NDArray[Any]]:
+        snapshot = stage.copies.snapshot()
+        assert snapshot is not None
+        return snapshot
+
+    def _keyframe(self, stage: Stage, live: NDArray[np.bool_], rows: Ints) -> None:
+        snapshot = self._snapshot(stage)
+        reached = self.found.keyframes[rows] = snapshot["state"][live]
+        if self._guide is not None:
+            near = np.abs(reached - self._guide[rows]) <= TOLERANCE
+            snapshot["state"][live] = np.where(near, self._guide[rows], reached)
+            stage.copies.restore(snapshot)
+
+
+def replay(protocol: Protocol, lifetimes: Sequence[Evidence], guided: bool = True) -> Replayed:
+    """Without `guided`, the lifetimes' own keyframes are not used, which is how a submission first gets them."""
+    groups: dict[Experience, list[tuple[int, int, int]]] = {}
+    episode = 0
+    for lifetime in lifetimes:
+        for row in protocol.checkpoints:
+            for visit in evaluation_visits(protocol.evaluated_at(row), row, lifetime.seed):
+                budget = visit.experience.budget
+                groups.setdefault(visit.experience, []).extend((episode + k, k, visit.seed + k) for k in range(budget))
+                episode += budget
+    player = _Replay(protocol, lifetimes, guided)
+    copies = min(max(map(len, groups.values())), _COMPILED_COPIES if is_compiled(protocol) else _OTHER_COPIES)
+    with closing(Stage(protocol.scenario, copies, evaluation=True)) as stage:
+        for experience, members in groups.items():
+            for start in range(0, len(members), copies):
+                episodes, numbers, seeds = zip(*members[start : start + copies], strict=True)
+                player.play(stage, experience, np.array(episodes), np.array(numbers), list(seeds))
+    return player.found

@@ -1,0 +1,80 @@
+"""The leaderboard as a static site, with a page for each benchmark and its track."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from crl_envs.cards import findings
+from crl_envs.cards.card import shipped_card
+from crl_envs.metrics import SCORES, scale_of
+from crl_envs.record.writer import replacing
+from crl_envs.report.drawing import COLUMN, PAGE, data_url
+from crl_envs.report.figures import learning_figure, task_figure
+from crl_envs.report.text import printable
+from crl_leaderboard.board import Board, load_boards
+from crl_leaderboard.entry import SubmissionError
+from crl_leaderboard.markdown import NO_ENTRIES, SELF_REPORTED, markdown_page
+
+TRACKS = {
+    "labels": "The agent is told which task it plays.",
+    "boundaries": "The agent is told when the task changes, but not what it becomes.",
+    "none": "The agent is told nothing about tasks or changes.",
+}
+_MOST_CURVES = 6
+_MARKDOWN = "leaderboard.md"
+
+
+class Picture(NamedTuple):
+    caption: str
+    wide: str
+    narrow: str
+
+
+def _pictures(draw: Callable[[float], dict[str, Figure]]) -> list[Picture]:
+    wide, narrow = draw(PAGE), draw(COLUMN)
+    return [Picture(caption, data_url(figure), data_url(narrow[caption])) for caption, figure in wide.items()]
+
+
+def _curves(board: Board, width: float) -> dict[str, Figure]:
+    """The best entries and the last one, as more lines could not be told apart."""
+    methods = [standing.verified.results for standing in board.standings]
+    methods = methods if len(methods) <= _MOST_CURVES else [*methods[: _MOST_CURVES - 1], methods[-1]]
+    drawn = {"Return while learning †": learning_figure}
+    if "final_performance" in board.scores:
+        drawn = {"Evaluation on each task": task_figure, **drawn}
+    return {caption: figure for caption, draw in drawn.items() if methods and (figure := draw(methods, width))}
+
+
+def _pages(boards: list[Board]) -> Iterator[tuple[str, str]]:
+    templates = Environment(loader=PackageLoader("crl_leaderboard"), autoescape=True, undefined=StrictUndefined)
+    templates.filters |= {"printable": printable, "json": partial(json.dumps, ensure_ascii=False)}
+    templates.globals |= {"tracks": TRACKS, "scores": SCORES, "no_entries": NO_ENTRIES, "self_reported": SELF_REPORTED}
+    yield "index.html", templates.get_template("index.html").render(boards=boards)
+    for board in boards:
+        card = shipped_card(board.scenario.name)
+        page = templates.get_template("board.html").render(
+            board=board,
+            unit=scale_of(board.scenario).unit,
+            curves=_pictures(partial(_curves, board)),
+            card=card,
+            card_pictures=_pictures(partial(findings.card_figures, card)) if card else [],
+            findings=findings,
+        )
+        yield f"{board.slug}.html", page
+    yield _MARKDOWN, markdown_page(boards)
+
+
+def build_site(submissions: Path, out: Path, replaying: bool = True) -> list[Board]:
+    """Verify every file under `submissions`, and write the site to `out`: a new folder, or an earlier build."""
+    if out.exists() and not (out / _MARKDOWN).is_file() and (out.is_file() or any(out.iterdir())):
+        raise SubmissionError(f"{out} is neither empty nor an earlier leaderboard; choose another folder")
+    boards = load_boards(submissions, replaying)
+    for name, text in dict(_pages(boards)).items():
+        with replacing(out / name) as file:
+            file.write(text.encode())
+    return boards

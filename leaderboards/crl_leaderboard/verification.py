@@ -1,0 +1,163 @@
+"""Check a submission against its benchmark, replay it, and recompute every number that it claims."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crl_envs.batches import check_actions
+from crl_envs.errors import ActionError, TaskError
+from crl_envs.metrics import SCORES, Results
+from crl_envs.metrics.curves import bins_per_experience
+from crl_envs.stream.layout import layout_of
+from crl_envs.suite import OFFICIAL_SEEDS
+from crl_leaderboard.archive import read_entry
+from crl_leaderboard.entry import Entry, Evidence, SubmissionError
+from crl_leaderboard.protocol import Protocol, protocol_of
+from crl_leaderboard.replay import KEYFRAME_STEPS, TOLERANCE, is_compiled, keyframe_shape, replay
+
+
+@dataclass(frozen=True)
+class Verified:
+    """`results` are recomputed from the evidence. `replayed` is false if the actions were not played again."""
+
+    entry: Entry
+    results: Results
+    replayed: bool
+
+    @property
+    def level(self) -> str:
+        return "replayed" if self.replayed else "not replayed"
+
+
+def check_seeds(seeds: list[int]) -> None:
+    if repeated := sorted({seed for seed in seeds if seeds.count(seed) > 1}):
+        raise SubmissionError(f"the lifetime with seed {repeated[0]} is repeated")
+    wanted = f"an entry has one lifetime for each of the seeds {OFFICIAL_SEEDS[0]} to {OFFICIAL_SEEDS[-1]}"
+    if wrong := sorted(set(seeds) - set(OFFICIAL_SEEDS)):
+        raise SubmissionError(f"seed {wrong[0]} is not an official seed; {wanted}")
+    if missing := sorted(set(OFFICIAL_SEEDS) - set(seeds)):
+        raise SubmissionError(f"the lifetime with seed {missing[0]} is missing; {wanted}")
+
+
+def _check_shape(lifetime: Evidence, name: str, shape: tuple[int, ...], kinds: str) -> None:
+    array = getattr(lifetime, name)
+    if array.shape != shape or array.dtype.kind not in kinds:
+        kind = "whole numbers" if "i" in kinds else "real numbers"
+        raise SubmissionError(f"its {name} should be {kind} of shape {shape}, not {array.dtype} of shape {array.shape}")
+
+
+def _check_budgets(protocol: Protocol, lifetime: Evidence) -> None:
+    scenario, spent, allowed = protocol.scenario, 0, 0
+    _check_shape(lifetime, "learning_steps", (len(scenario.experiences),), "iu")
+    for index, (item, steps) in enumerate(zip(scenario.experiences, lifetime.learning_steps.tolist(), strict=True)):
+        spent, allowed = spent + steps, allowed + item.budget
+        # Episodes that carry on are counted in the experience in which they end.
+        running = scenario.continues(item) and index < len(scenario.experiences) - 1
+        if steps < 0 or spent > allowed or (spent < allowed and not running):
+            fault = "overspent" if spent > allowed else "did not spend"
+            raise SubmissionError(
+                f"it {fault} its budget: {spent:,} steps by the end of experience {index}, of {allowed:,}"
+            )
+
+
+def check_lifetime(protocol: Protocol, lifetime: Evidence) -> None:
+    """Everything that needs no env, apart from the keyframes."""
+    scenario, count = protocol.scenario, len(protocol.episodes)
+    _check_budgets(protocol, lifetime)
+    if not np.array_equal(lifetime.checkpoints, protocol.checkpoints):
+        raise SubmissionError("its evaluations do not fall at the benchmark's blocks and steps")
+    if lifetime.episodes.shape != (count, 4) or not np.array_equal(lifetime.episodes[:, :3], protocol.episodes[:, :3]):
+        raise SubmissionError(f"it does not hold the benchmark's {count:,} evaluation episodes, each once and in order")
+    _check_shape(lifetime, "episodes", (count, 4), "iu")
+    _check_shape(lifetime, "returns", (count,), "f")
+    _check_shape(lifetime, "curves", (len(scenario.experiences), bins_per_experience(scenario)), "f")
+    lengths = lifetime.episodes[:, 3].tolist()
+    if min(lengths) < 1 or not np.isfinite(lifetime.returns).all() or np.isinf(lifetime.curves).any():
+        raise SubmissionError("it holds an empty episode or a return that is not finite")
+    try:
+        check_actions(layout_of(scenario).spaces.action, lifetime.actions, sum(lengths))
+    except ActionError as error:
+        raise SubmissionError(f"its actions do not fit its episodes: {error}") from None
+
+
+def _differs(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
+    return ~np.isclose(ours, theirs, rtol=TOLERANCE / 100, atol=TOLERANCE)
+
+
+def check_replay(protocol: Protocol, lifetimes: tuple[Evidence, ...]) -> None:
+    try:
+        found = replay(protocol, lifetimes)
+    except (ActionError, TaskError) as error:
+        raise SubmissionError(f"the actions cannot be replayed: {error}") from None
+    episodes, returns, keyframes, endings = (
+        np.concatenate([getattr(item, name) for item in lifetimes])
+        for name in ("episodes", "returns", "keyframes", "endings")
+    )
+    lengths = episodes[:, 3].astype(np.int64)
+    wrong = (found.lengths != lengths) | _differs(found.returns, returns) | _differs(found.endings, endings)
+    if is_compiled(protocol):
+        owners = np.repeat(np.arange(len(lengths)), (lengths - 1) // KEYFRAME_STEPS)
+        wrong[owners[_differs(found.keyframes, keyframes).any(axis=1)]] = True
+    if not wrong.any():
+        return
+    index = int(wrong.argmax())
+    lifetime, place = divmod(index, len(protocol.episodes))
+    checkpoint, _, number, task = protocol.episodes[place]
+    ending = f"after {found.lengths[index]} steps" if found.lengths[index] else "without ending"
+    same = found.lengths[index] == lengths[index] and not _differs(found.returns, returns)[index]
+    outcome = "passes through other states" if same else f"earns {found.returns[index]:g} {ending}"
+    raise SubmissionError(
+        f"the replay of {wrong.sum():,} of {len(wrong):,} episodes differs from the record. The first is episode "
+        f"{number} of {protocol.scenario.task_names[task]!r} at checkpoint {checkpoint}, seed "
+        f"{lifetimes[lifetime].seed}: it claims {returns[index]:g} in {lengths[index]} steps, but {outcome}"
+    )
+
+
+def _check_scores(claimed: Mapping[str, float | None], computed: Mapping[str, float], whose: str) -> None:
+    for name, claim in claimed.items():
+        if name not in computed:
+            raise SubmissionError(f"{whose} claims the unknown score {name!r:.60}")
+        value = computed[name]
+        if not (math.isnan(value) if claim is None else math.isclose(claim, value, rel_tol=1e-9, abs_tol=1e-9)):
+            raise SubmissionError(f"{whose} claims the score {name} = {claim}, but the evidence gives {value}")
+
+
+def mean_scores(results: Results) -> dict[str, float]:
+    return {name: float(results.values(name).mean()) for name in SCORES}
+
+
+def check_entry(entry: Entry, replaying: bool = True) -> Verified:
+    protocol = protocol_of(entry.benchmark, entry.version, entry.digest)
+    if entry.num_envs != protocol.scenario.num_envs:
+        raise SubmissionError(
+            f"it ran on {entry.num_envs} copies; {entry.benchmark} fixes {protocol.scenario.num_envs}"
+        )
+    check_seeds([item.seed for item in entry.lifetimes])
+    for lifetime in entry.lifetimes:
+        try:
+            check_lifetime(protocol, lifetime)
+            _check_shape(lifetime, "keyframes", keyframe_shape(protocol, lifetime.episodes[:, 3].astype(np.int64)), "f")
+            _check_shape(lifetime, "endings", lifetime.returns.shape, "f")
+        except SubmissionError as error:
+            raise SubmissionError(f"the lifetime with seed {lifetime.seed}: {error}") from None
+    if replaying:
+        check_replay(protocol, entry.lifetimes)
+    results = Results(entry.name, [protocol.results(item) for item in entry.lifetimes], protocol.scenario)
+    for lifetime, own in zip(entry.lifetimes, results.lifetimes, strict=True):
+        _check_scores(lifetime.scores, own.scoring.scores, f"the lifetime with seed {lifetime.seed}")
+    _check_scores(entry.scores, mean_scores(results), "the entry")
+    return Verified(entry, results, replaying)
+
+
+def verify(path: str | os.PathLike[str], replaying: bool = True) -> Verified:
+    """The submission with its recomputed results, or a SubmissionError that gives the reason for refusing it."""
+    try:
+        return check_entry(read_entry(Path(path)), replaying)
+    except SubmissionError as error:
+        raise SubmissionError(f"{path} is refused: {error}") from None

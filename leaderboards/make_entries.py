@@ -1,0 +1,87 @@
+"""Tune the built-in agents on a benchmark's tuning seeds, and run them on its official ones.
+
+    python leaderboards/make_entries.py tune cartpole-5 ppo ppo+ewc
+    python leaderboards/make_entries.py submit cartpole-5 ppo ppo+ewc
+
+Within a benchmark every in-house agent tries equally many settings on the same seeds, and keeps the best mean headline
+score. A Stable-Baselines3 agent takes the settings of its in-house twin, which has the same loss. Every trial is kept in
+tuning.json, and the winners become the defaults of `crl run` on that benchmark.
+"""
+
+import argparse
+import json
+import tempfile
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from crl_envs import load_scenario, run_scenario, suite
+from crl_envs.metrics import Results
+from crl_envs.runner.sweep import run_sweep
+from crl_leaderboard import submit
+
+HERE = Path(__file__).parent
+TUNED = Path(suite.__file__).with_name("tuned.json")
+TUNING_LIFETIMES = 2
+# The one setting that each agent searches: its plugin's main one or, without a plugin, the learning rate.
+SEARCHED = {
+    "ppo": ("learning_rate", [5e-4, 2e-3, 4e-3]),
+    "a2c": ("learning_rate", [7e-4, 2e-3, 4e-3]),
+    "dqn": ("learning_rate", [2e-4, 5e-4, 1e-3]),
+    "ewc": ("ewc.strength", [0.03, 0.2, 1.5]),
+    "online-ewc": ("online-ewc.strength", [0.03, 0.2, 1.5]),
+    "l2": ("l2.strength", [0.003, 0.02, 0.15]),
+    "mas": ("mas.strength", [0.003, 0.02, 0.15]),
+    "replay": ("replay.capacity", [2000, 20_000, 100_000]),
+    "packnet": ("packnet.retrain", [0.15, 0.3, 0.5]),
+    "l2-init": ("l2-init.strength", [1e-4, 1e-3, 5e-3]),
+    "shrink-perturb": ("shrink-perturb.strength", [0.02, 0.1, 0.4]),
+    "redo": ("redo.threshold", [0.025, 0.1, 0.3]),
+}
+
+
+def grid(benchmark: str, agent: str) -> dict[str, list[Any]]:
+    name, values = SEARCHED[agent.rpartition("+")[2]]
+    heads = {"multi_head": [False, True]} if load_scenario(benchmark).track == "labels" else {}
+    return {"activation_fn": ["relu"], name: values, **heads}
+
+
+def update(path: Path, benchmark: str, entries: dict[str, Any]) -> None:
+    data = json.loads(path.read_text()) if path.exists() else {}
+    data.setdefault(benchmark, {}).update(entries)
+    path.write_text(json.dumps(data, indent=1, sort_keys=True) + "\n")
+
+
+def tune(benchmark: str, agent: str, scratch: Path) -> None:
+    searched, headline = grid(benchmark, agent), suite.BENCHMARKS[benchmark].headline
+    runs = run_sweep(
+        benchmark, [agent], scratch, searched, lifetimes=TUNING_LIFETIMES, seed=suite.TUNING_SEEDS[0], workers=None
+    )
+    trials = [
+        {
+            "settings": dict(zip(searched, values, strict=True)),
+            "score": round(Results.of_run(run).values(headline).mean(), 3),
+        }
+        for values, run in zip(product(*searched.values()), runs, strict=True)
+    ]
+    best = max(trials, key=lambda trial: trial["score"])
+    update(HERE / "tuning.json", benchmark, {agent: trials})
+    update(TUNED, benchmark, {agent: best["settings"], f"sb3-{agent}": best["settings"]})
+    print(benchmark, agent, [trial["score"] for trial in trials], best["settings"], flush=True)
+
+
+def enter(benchmark: str, agent: str, scratch: Path) -> None:
+    run = run_scenario(benchmark, agent, scratch, workers=None)
+    verified = submit(run, HERE / "submissions" / benchmark / f"{agent}.zip", authors="crl-envs baselines")
+    print(benchmark, agent, verified.results.mean(suite.BENCHMARKS[benchmark].headline), flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("action", choices=["tune", "submit"])
+    parser.add_argument("benchmark", choices=suite.BENCHMARKS)
+    parser.add_argument("agents", nargs="+")
+    arguments = parser.parse_args()
+    for name in arguments.agents:
+        with tempfile.TemporaryDirectory() as folder:
+            (tune if arguments.action == "tune" else enter)(arguments.benchmark, name, Path(folder, "runs"))
