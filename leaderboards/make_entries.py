@@ -4,8 +4,8 @@
     python leaderboards/make_entries.py submit cartpole-5 ppo ppo+ewc
 
 Within a benchmark every in-house agent tries equally many settings on the same seeds, and keeps the best mean headline
-score. A Stable-Baselines3 agent takes the settings of its in-house twin, which has the same loss. Every trial is kept in
-tuning.json, and the winners become the defaults of `crl run` on that benchmark.
+score. A Stable-Baselines3 agent takes the settings of its in-house twin, which has the same loss. Every trial is kept
+under tuning/, and the winners become the defaults of `crl run` on that benchmark.
 """
 
 import argparse
@@ -17,11 +17,11 @@ from typing import Any
 
 from crl_envs import load_scenario, run_scenario, suite
 from crl_envs.metrics import Results
+from crl_envs.record.writer import replacing
 from crl_envs.runner.sweep import run_sweep
 from crl_leaderboard import submit
 
 HERE = Path(__file__).parent
-TUNED = Path(suite.__file__).with_name("tuned.json")
 TUNING_LIFETIMES = 2
 # The one setting that each agent searches: its plugin's main one or, without a plugin, the learning rate.
 SEARCHED = {
@@ -46,32 +46,34 @@ def grid(benchmark: str, agent: str) -> dict[str, list[Any]]:
     return {"activation_fn": ["relu"], name: values, **heads}
 
 
-def update(path: Path, benchmark: str, entries: dict[str, Any]) -> None:
-    data = json.loads(path.read_text()) if path.exists() else {}
-    data.setdefault(benchmark, {}).update(entries)
-    path.write_text(json.dumps(data, indent=1, sort_keys=True) + "\n")
+def update(path: Path, entries: dict[str, Any]) -> None:
+    """One line for each agent."""
+    data = (json.loads(path.read_text()) if path.exists() else {}) | entries
+    lines = [f" {json.dumps(agent)}: {json.dumps(data[agent])}" for agent in sorted(data)]
+    with replacing(path) as file:
+        file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def tune(benchmark: str, agent: str, scratch: Path) -> None:
+def tune(benchmark: str, agent: str, scratch: Path, workers: int | None) -> None:
     searched, headline = grid(benchmark, agent), suite.BENCHMARKS[benchmark].headline
     runs = run_sweep(
-        benchmark, [agent], scratch, searched, lifetimes=TUNING_LIFETIMES, seed=suite.TUNING_SEEDS[0], workers=None
+        benchmark, [agent], scratch, searched, lifetimes=TUNING_LIFETIMES, seed=suite.TUNING_SEEDS[0], workers=workers
     )
     trials = [
         {
             "settings": dict(zip(searched, values, strict=True)),
             "score": round(Results.of_run(run).values(headline).mean(), 3),
         }
-        for values, run in zip(product(*searched.values()), runs, strict=True)
+        for values, run in zip(product(*searched.values()), runs.values(), strict=True)
     ]
     best = max(trials, key=lambda trial: trial["score"])
-    update(HERE / "tuning.json", benchmark, {agent: trials})
-    update(TUNED, benchmark, {agent: best["settings"], f"sb3-{agent}": best["settings"]})
+    update(HERE / "tuning" / f"{benchmark}.json", {agent: trials})
+    update(suite.TUNED / f"{benchmark}.json", {agent: best["settings"], f"sb3-{agent}": best["settings"]})
     print(benchmark, agent, [trial["score"] for trial in trials], best["settings"], flush=True)
 
 
-def enter(benchmark: str, agent: str, scratch: Path) -> None:
-    run = run_scenario(benchmark, agent, scratch, workers=None)
+def enter(benchmark: str, agent: str, scratch: Path, workers: int | None) -> None:
+    run = run_scenario(benchmark, agent, scratch, workers=workers)
     verified = submit(run, HERE / "submissions" / benchmark / f"{agent}.zip", authors="crl-envs baselines")
     print(benchmark, agent, verified.results.mean(suite.BENCHMARKS[benchmark].headline), flush=True)
 
@@ -81,7 +83,9 @@ if __name__ == "__main__":
     parser.add_argument("action", choices=["tune", "submit"])
     parser.add_argument("benchmark", choices=suite.BENCHMARKS)
     parser.add_argument("agents", nargs="+")
+    parser.add_argument("--workers", type=int, help="lifetimes at once (default: one for each core)")
     arguments = parser.parse_args()
+    action = tune if arguments.action == "tune" else enter
     for name in arguments.agents:
         with tempfile.TemporaryDirectory() as folder:
-            (tune if arguments.action == "tune" else enter)(arguments.benchmark, name, Path(folder, "runs"))
+            action(arguments.benchmark, name, Path(folder, "runs"), arguments.workers)

@@ -1,7 +1,6 @@
 """The versioned benchmark suite: which scenarios belong to it, their seeds, and the settings tuned for them."""
 
 import json
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from crl_envs.scenario.model import Scenario
 
 OFFICIAL_SEEDS = tuple(range(10))
 TUNING_SEEDS = tuple(range(1000, 1010))
+TUNED = Path(__file__).with_name("tuned")
 
 
 class Benchmark(NamedTuple):
@@ -24,8 +24,8 @@ class Benchmark(NamedTuple):
 
 
 _HUMAN = (
-    "the random and human scores in dqn_zoo/atari_data.py of google-deepmind/dqn_zoo (commit 359945d), which were played "
-    "with 1 to 30 no-ops, for at most 108,000 frames, and not with this benchmark's keys or limits"
+    "the random and human scores in dqn_zoo/atari_data.py of google-deepmind/dqn_zoo (commit 359945d), which were "
+    "played with 1 to 30 no-ops, for at most 108,000 frames, and not with this benchmark's keys or limits"
 )
 BENCHMARKS = {
     "cartpole-5": Benchmark("forgetting, in minutes on a laptop", "final_performance"),
@@ -47,11 +47,8 @@ def default_lifetimes(scenario: Scenario) -> int:
     return len(OFFICIAL_SEEDS) if is_benchmark(scenario) else 1
 
 
-@cache
-def _tuned() -> dict[str, dict[str, dict[str, Any]]]:
-    return dict(json.loads(Path(__file__).with_name("tuned.json").read_text()))
-
-
 def tuned_settings(scenario: Scenario, agent: str) -> dict[str, Any]:
     """The settings chosen for a built-in agent on a benchmark's tuning seeds, if any."""
-    return dict(_tuned().get(scenario.name, {}).get(agent, {})) if is_benchmark(scenario) else {}
+    if not is_benchmark(scenario) or not (path := TUNED / f"{scenario.name}.json").is_file():
+        return {}
+    return dict(json.loads(path.read_text(encoding="utf-8")).get(agent, {}))

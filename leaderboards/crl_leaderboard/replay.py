@@ -28,7 +28,7 @@ _COMPILED_COPIES, _OTHER_COPIES = 1024, 10
 
 
 class Replayed(NamedTuple):
-    """For the episodes of all lifetimes in order. `lengths` is 0 for one that had not ended when its actions ran out."""
+    """For the episodes of all lifetimes in order. `lengths` is 0 for one that outlasts its actions."""
 
     lengths: Ints
     returns: Floats
