@@ -57,12 +57,12 @@ class DQNStrategy(RLBaseStrategy[DQNSettings]):
                 own.copy_(online)
 
     def update(self, rollout: Rollout) -> None:
-        settings, played = self.settings, len(self.transitions.rewards)
+        settings, before = self.settings, self.steps - len(self.transitions.rewards)
         self.memory.add(self.transitions)
         interval = settings.target_update_interval
-        for _ in range(self.steps // interval - (self.steps - played) // interval):
+        for _ in range(self.steps // interval - before // interval):
             self.sync_target()
-        for _ in range(0 if self.is_warming_up else settings.updates_for(played)):
+        for _ in range(0 if self.is_warming_up else settings.updates_between(before, self.steps)):
             batch = self.mixed(self.memory.sample(settings.batch_size, self.rng))
             self.minimize(TEMPORAL_DIFFERENCE, batch.observations, batch.tasks, batch.actions, self.targets(batch))
 

@@ -149,8 +149,8 @@ class OffPolicySettings(Settings):
     train_freq: int = count(4)
     """Ticks between rounds of updates."""
     gradient_steps: int | None = count(None)
-    """Updates in a round. None is one for every `STEPS_PER_UPDATE` steps, whatever the number of copies."""
-    STEPS_PER_UPDATE: ClassVar[int] = 4
+    """Updates in a round. None is one for every `steps_per_update` steps, whatever the number of copies."""
+    steps_per_update: int = count(4)
     batch_size: int = count(64)
     buffer_size: int = count(100_000)
     reset_buffer: bool = flag(True)
@@ -158,11 +158,13 @@ class OffPolicySettings(Settings):
     learning_starts: int = count(1000, minimum=0)
     """Random steps before the first update, but never more than half of the schedule."""
     tau: float = number(1.0, low=1e-12, high=1)
-    target_update_interval: int = count(250)
+    target_update_interval: int = count(500)
+    """In steps."""
     max_grad_norm: float = number(10.0, low=1e-12)
 
-    def updates_for(self, steps: int) -> int:
-        return self.gradient_steps or max(steps // self.STEPS_PER_UPDATE, 1)
+    def updates_between(self, before: int, steps: int) -> int:
+        """For a round that took the count of steps from `before` to `steps`."""
+        return self.gradient_steps or steps // self.steps_per_update - before // self.steps_per_update
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,10 +174,19 @@ class DQNSettings(OffPolicySettings):
         "batch_size": 32,
         "learning_starts": 10_000,
         "target_update_interval": 1000,
+        "steps_per_update": 4,
+        "gamma": 0.99,
+        "buffer_size": 100_000,
         "exploration_fraction": 0.1,
         "exploration_final_eps": 0.01,
     }
 
+    steps_per_update: int = count(8)
+    gamma: float = number(0.95, high=1)
+    """The Huber loss gives an episode's end little weight against large Q-values. At 0.99, with frequent syncs of the
+    target, CartPole's grew without bound after a change of task."""
+    buffer_size: int = count(5000)
+    """Small, so that it soon lets go of a task whose end was not announced."""
     double_dqn: bool = flag(True)
     exploration_initial_eps: float = number(1.0, high=1)
     exploration_final_eps: float = number(0.05, high=1)
@@ -188,10 +199,10 @@ class DQNSettings(OffPolicySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SACSettings(OffPolicySettings):
-    STEPS_PER_UPDATE: ClassVar[int] = 1
     FOR_PIXELS: ClassVar[Mapping[str, Any]] = {"learning_rate": 3e-4}
 
     train_freq: int = count(1)
+    steps_per_update: int = count(1)
     batch_size: int = count(256)
     tau: float = number(0.005, low=1e-12, high=1)
     target_update_interval: int = count(1)

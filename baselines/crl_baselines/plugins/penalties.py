@@ -11,6 +11,7 @@ from crl_baselines.host import Host
 from crl_baselines.importance import fisher, sensitivity
 from crl_baselines.kernels import Array
 from crl_baselines.memory import Reservoir
+from crl_baselines.models.layers import TaskGains, TaskHeads
 from crl_baselines.plugins.base import Plugin
 from crl_baselines.settings import count, flag, number
 from crl_envs.batches import Batch
@@ -47,13 +48,19 @@ class QuadraticPenalty(Plugin):
 
 @dataclass(eq=False)
 class L2(QuadraticPenalty):
-    """Holds every weight of the policy equally to its value at the end of the last experience."""
+    """Holds every weight of the policy equally to its value at the end of the last experience.
+
+    Heads and gains by task stay free: no other task changes them, and holding a new task's would only hinder it.
+    """
 
     strength: float = number(0.1)
 
     def after_experience(self, strategy: Host) -> None:
-        policy = strategy.weights.mask(strategy.network.policy_parameters(strategy.example.observations))
-        self.consolidate(strategy, policy.float(), decay=0.0)
+        network, weights = strategy.network, strategy.weights
+        by_task = [item for item in network.model.modules() if isinstance(item, TaskHeads | TaskGains)]
+        policy = weights.mask(network.policy_parameters(strategy.example.observations))
+        free = weights.mask(parameter for item in by_task for parameter in item.parameters())
+        self.consolidate(strategy, (policy & ~free).float(), decay=0.0)
 
 
 @dataclass(eq=False)
