@@ -57,9 +57,10 @@ def guarded() -> Iterator[Any]:
         )
     node = require("ray._private.node", "ray").Node
     if not hasattr(node, "start_api_server"):
-        raise ClusterError(f"Ray {ray.__version__} cannot be confined to this machine: pip install 'crl-envs[ray]'")
+        raise ClusterError(f"Ray {ray.__version__} cannot be confined to this machine; install the 'ray' extra")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    os.environ.setdefault("RAY_worker_niceness", "0")  # noqa: SIM112  At Ray's 15, any other program starves them.
     # That process is the one that sends the requests, even with the dashboard off.
     original, node.start_api_server = node.start_api_server, lambda *args, **kwargs: None
     try:

@@ -124,7 +124,7 @@ class _Farm:
             close_abandoned(job.folder, error)
             yield job, error
         elif reopen(job.folder):
-            _logger.warning("%s lost its worker, and carries on from its last save on another", job.folder)
+            _logger.warning("%s lost its worker, and carries on with another", job.folder)
             self._waiting.appendleft(job)
 
     def _serve(self, call: Any) -> Iterator[tuple[Job, Exception]]:

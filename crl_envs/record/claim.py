@@ -2,8 +2,10 @@
 
 import json
 import logging
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +85,23 @@ def claimed(folder: Path, scenario: Scenario, details: Mapping[str, Any], resume
 
 
 def _summary(lifetime: Path) -> dict[str, Any]:
-    return read_json(lifetime / layout.SUMMARY) if (lifetime / layout.SUMMARY).exists() else {}
+    path = lifetime / layout.SUMMARY  # A power cut may leave that of a running lifetime empty.
+    return read_json(path) if path.exists() and path.stat().st_size else {}
+
+
+def _set_aside(lifetime: Path) -> None:
+    """Make way for a lifetime to begin again, and keep any episodes that it had finished."""
+    try:
+        if (episodes := lifetime / layout.EPISODES).exists() and episodes.read_bytes().count(b"\n") > 1:
+            names = (lifetime.parent / layout.RESTARTED / f"{lifetime.name}-{number}" for number in count(1))
+            kept = next(name for name in names if not name.exists())
+            kept.parent.mkdir(exist_ok=True)
+            lifetime.rename(kept)
+            _logger.warning("%s has no save, so it begins again; what it had recorded is in %s", lifetime, kept)
+        elif lifetime.exists():
+            shutil.rmtree(lifetime)
+    except OSError as error:
+        raise unwritable(lifetime, error) from error
 
 
 def reopen(lifetime: Path) -> bool:
@@ -92,8 +110,11 @@ def reopen(lifetime: Path) -> bool:
     if _summary(lifetime).get("status") == "finished":
         saved.unlink(missing_ok=True)
         return False
+    if not saved.exists():
+        _set_aside(lifetime)
+        return True
     try:
-        mark = load_state(saved, only="record")["record"] if saved.exists() else None
+        mark = load_state(saved, only="record")["record"]
     except RecordError as error:
         raise RecordError(f"{error}. Delete it to play this lifetime from its start") from None
     rewind(lifetime, mark)

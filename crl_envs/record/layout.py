@@ -12,6 +12,7 @@ lifetime-000/
     summary.json         how the lifetime ended and what it cost
     resume.npz           while it is unfinished: all that is needed to carry on
     agent.npz            once it is finished: the trained agent
+restarted/               what was recorded by lifetimes that had to begin again
 ```
 """
 
@@ -21,7 +22,7 @@ from typing import NamedTuple
 FORMAT = 1
 RUN, SCENARIO, SUMMARY, ACTIONS = "run.json", "scenario.json", "summary.json", "actions"
 EPISODES, CHECKPOINTS, OUTCOMES, SCALARS = "episodes.csv", "checkpoints.csv", "outcomes.csv", "scalars.csv"
-RESUME, AGENT, LOCK = "resume.npz", "agent.npz", ".lock"
+RESUME, AGENT, LOCK, RESTARTED = "resume.npz", "agent.npz", ".lock", "restarted"
 LEARNING = -1
 """The `checkpoint` of a learning episode."""
 INTERVAL = -1

@@ -3,6 +3,10 @@
 import io
 import json
 import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +40,19 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise RecordError(f"{path} is damaged: it does not hold an object")
     return data
+
+
+@contextmanager
+def opened_arrays(path: Path) -> Iterator[Mapping[str, NDArray[Any]]]:
+    """The members of an .npz file, read without pickle. What goes wrong in reading them is a RecordError."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            # NumPy would trust an array's header before the checksum is reached.
+            if damaged := arrays.zip and arrays.zip.testzip():
+                raise ValueError(f"the checksum of {damaged} is wrong")
+            yield arrays
+    except (OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise RecordError(f"{path} is damaged or unreadable: {error}") from None
 
 
 def empty_table(name: str, rows: int = 0) -> Table:
@@ -93,7 +110,7 @@ class LifetimeRecord:
         return self.summary.get("status") == "finished"
 
     def actions(self, checkpoint: int) -> list[NDArray[Any]]:
-        with np.load(layout.actions_file(self.folder, checkpoint), allow_pickle=False) as arrays:
+        with opened_arrays(layout.actions_file(self.folder, checkpoint)) as arrays:
             return list(arrays.values())
 
 
@@ -111,6 +128,10 @@ class Run:
         # Checkpoints first: if the lifetime is still running, each one read then has all of its episodes.
         checkpoints, episodes = lifetime.checkpoints, lifetime.episodes
         check_tables(self.scenario, episodes, checkpoints, str(lifetime.folder))
+        written = lifetime.summary.get("rows", {}) if lifetime.is_finished else {}
+        for name, table in ((layout.EPISODES, episodes), (layout.CHECKPOINTS, checkpoints)):
+            if written.get(name, len(table)) != len(table):
+                raise RecordError(f"{lifetime.folder / name} is damaged: it has {len(table)} of {written[name]} rows")
         return episodes, checkpoints, lifetime.outcomes, lifetime.scalars
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crl_envs.errors import AgentError, RecordError, require
+from crl_envs.record.reader import opened_arrays
 from crl_envs.record.writer import replacing
 
 FORMAT = 1
@@ -106,14 +107,8 @@ def save_state(path: Path, parts: Mapping[str, Any]) -> None:
 
 def load_state(path: Path, only: str | None = None) -> dict[str, Any]:
     """All the parts that were saved, or `only` one of them."""
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            # NumPy would trust an array's header before the checksum is reached.
-            if damaged := arrays.zip and arrays.zip.testzip():
-                raise ValueError(f"the checksum of {damaged} is wrong")
-            tree = json.loads(arrays["tree"].tobytes())
-            if tree["format"] != FORMAT:
-                raise RecordError(f"{path} has format {tree['format']!r}; this release reads format {FORMAT}")
-            return {name: _decode(part, arrays) for name, part in tree["parts"].items() if only in (None, name)}
-    except (OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError, zipfile.BadZipFile) as error:
-        raise RecordError(f"{path} is damaged or unreadable: {error}") from None
+    with opened_arrays(path) as arrays:
+        tree = json.loads(arrays["tree"].tobytes())
+        if tree["format"] != FORMAT:
+            raise RecordError(f"{path} has format {tree['format']!r}; this release reads format {FORMAT}")
+        return {name: _decode(part, arrays) for name, part in tree["parts"].items() if only in (None, name)}

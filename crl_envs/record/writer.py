@@ -4,7 +4,6 @@ import json
 import os
 import platform
 import re
-import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,8 +66,8 @@ def json_text(data: object) -> str:
     return json.dumps(data, indent=1, default=_plain) + "\n"
 
 
-def write_json(path: Path, data: object) -> None:
-    with replacing(path) as file:
+def write_json(path: Path, data: object, durable: bool = False) -> None:
+    with replacing(path, durable) as file:
         file.write(json_text(data).encode())
 
 
@@ -103,19 +102,15 @@ def create_run(folder: Path, scenario: Scenario, details: Mapping[str, Any]) -> 
         raise _taken(folder) from None
     except OSError as error:
         raise unwritable(folder, error) from error
-    write_json(folder / layout.SCENARIO, to_data(scenario))
+    write_json(folder / layout.SCENARIO, to_data(scenario), durable=True)
     head = {"format": layout.FORMAT, "scenario": scenario.name, "digest": scenario.digest}
     made = {"created": datetime.now(UTC).isoformat(timespec="seconds"), "versions": library_versions()}
-    write_json(folder / layout.RUN, {**head, **details, **made})
+    write_json(folder / layout.RUN, {**head, **details, **made}, durable=True)
 
 
-def rewind(folder: Path, mark: Mapping[str, Any] | None) -> None:
-    """Return a lifetime's folder to where it was at a `LifetimeLog.mark`, or with None to before it began."""
+def rewind(folder: Path, mark: Mapping[str, Any]) -> None:
+    """Return a lifetime's folder to where it was at a `LifetimeLog.mark`."""
     try:
-        if mark is None:
-            with suppress(FileNotFoundError):
-                shutil.rmtree(folder)
-            return
         for name, size in mark["sizes"].items():
             if not (folder / name).is_file() or (folder / name).stat().st_size < size:
                 raise RecordError(
@@ -153,6 +148,7 @@ class LifetimeLog:
     def __init__(self, folder: Path, mark: Mapping[str, Any] | None = None) -> None:
         past = mark or {}
         self.folder, self.rows, self._checkpoints = folder, past.get("rows", 0), past.get("checkpoints", 0)
+        self._flushed_checkpoints = self._checkpoints
         self.summary: dict[str, Any] = dict(past.get("summary", {}))
         """Further entries for summary.json."""
         self._began = time.perf_counter() - past.get("wall_seconds", 0.0)
@@ -218,23 +214,37 @@ class LifetimeLog:
             "peak_gpu_memory_bytes": max(self._peak_gpu, on_gpus),
         }
 
-    def mark(self) -> dict[str, Any]:
-        """Flush the tables to the disk, and say how far the record has come."""
+    def _flush(self) -> None:
+        """A save or a finished summary must not reach the disk before what it counts on."""
         try:
             for file in self._files.values():
                 os.fsync(file.fileno())
+            for index in range(self._flushed_checkpoints, self._checkpoints):
+                with layout.actions_file(self.folder, index).open("r+b") as actions:
+                    os.fsync(actions.fileno())
         except OSError as error:
             raise unwritable(self.folder, error) from error
+        self._flushed_checkpoints = self._checkpoints
+
+    def mark(self) -> dict[str, Any]:
+        """Flush the record to the disk, and say how far it has come."""
+        self._flush()
         sizes = {name: file.tell() for name, file in self._files.items()}
         counts = {"sizes": sizes, "rows": self.rows, "checkpoints": self._checkpoints, "summary": self.summary}
         return counts | self._costs()
 
     def close(self, error: BaseException | None = None) -> None:
-        for file in self._files.values():
-            file.close()
-        # On a full disk the summary fails too, and the first error says more.
-        with suppress(RecordError) if error else nullcontext():
-            write_json(self.folder / layout.SUMMARY, ending(error) | self._costs() | self.summary)
+        rows = {"rows": {layout.EPISODES: self.rows, layout.CHECKPOINTS: self._checkpoints}}
+        try:
+            # On a full disk the summary fails too, and the first error says more.
+            with suppress(RecordError) if error else nullcontext():
+                if error is None:
+                    self._flush()
+                summary = ending(error) | rows | self._costs() | self.summary
+                write_json(self.folder / layout.SUMMARY, summary, durable=True)
+        finally:
+            for file in self._files.values():
+                file.close()
 
     def __enter__(self) -> "LifetimeLog":
         return self

@@ -1,6 +1,8 @@
 """A lifetime as a value that can be sent to another process and played there."""
 
 import copy
+import hashlib
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -9,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from crl_envs.agent import AgentFactory, ContinualRLAgent, has_state, outline_of, trained_state_of
-from crl_envs.errors import AgentError, resolve
+from crl_envs.errors import AgentError, ScenarioError, resolve
 from crl_envs.record import layout
 from crl_envs.record.state import check_state, load_state, save_state
 from crl_envs.record.writer import LifetimeLog
@@ -34,12 +36,19 @@ def one_thread() -> Iterator[None]:
             torch.set_num_threads(before)
 
 
+def config_digest(config_file: str | os.PathLike[str] | None) -> str | None:
+    try:
+        return None if config_file is None else hashlib.sha256(Path(config_file).read_bytes()).hexdigest()
+    except OSError as error:
+        raise ScenarioError(f"cannot be read: {error.strerror}", source=str(config_file)) from None
+
+
 def _whereabouts(folder: Path, lifetime: Lifetime) -> str:
     playing = [meter.visit for meter in (lifetime.testing, lifetime.learning) if not meter.done]
     task = f", in the task {playing[0].experience.task.label!r}" if playing else ""
     return (
         f"{folder} stopped after {lifetime.learning.total_steps:,} learning steps{task}. Its finished "
-        "episodes are kept; mend the cause, then run again with --resume"
+        "episodes are kept. Mend the cause and run again with --resume, or with other settings into a new folder"
     )
 
 
@@ -54,12 +63,15 @@ class Job:
     num_envs: int
     folder: Path
     config_file: str | None = None
+    config_sha256: str | None = None
     save_every: float = SAVE_EVERY
     gif: Path | None = None
 
     @contextmanager
     def new_agent(self) -> Iterator[ContinualRLAgent]:
         """The agent as it is before it has learned, with torch on one thread while it is in use."""
+        if config_digest(self.config_file) != self.config_sha256:
+            raise AgentError(f"`config_file` must hold what it held when {self.folder} was begun")
         factory, spaces = agent_factory(self.agent, self.settings), layout_of(self.scenario).spaces
         had_torch = "torch" in sys.modules
         with one_thread():
@@ -77,8 +89,13 @@ class Job:
         with self.new_agent() as agent:
             yield agent
 
+    def _gif_watcher(self) -> Any:
+        return resolve("crl_envs.report.gif:GifWatcher")(self.gif)
+
     def check(self) -> None:
-        """Find what is wrong with the agent before any folder is made."""
+        """Find what is wrong before any folder is made."""
+        if self.gif:
+            self._gif_watcher()
         with self.new_agent() as agent:
             if has_state(agent):
                 check_state(agent.state_dict(), f"{type(agent).__name__}.state_dict()")
@@ -97,7 +114,7 @@ class Job:
             agent = stack.enter_context(self.new_agent())
             options: dict[str, Any] = {"seed": self.seed, "num_envs": self.num_envs}
             if self.gif:
-                options["watcher"] = stack.enter_context(closing(resolve("crl_envs.report.gif:GifWatcher")(self.gif)))
+                options["watcher"] = stack.enter_context(closing(self._gif_watcher()))
             log = stack.enter_context(LifetimeLog(folder, saved.get("record")))
             if not (has_state(agent) or saved):
                 lifetime = Lifetime(self.scenario, agent, log, **options)

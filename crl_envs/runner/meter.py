@@ -97,7 +97,7 @@ class Meter:
             self.observations = self._seeded_reset(None if visit.continues else self.live)
             self.returns[:], self.lengths[:] = 0.0, 0
         self.carries_on = visit.continues
-        plain = not (stage.evaluation or self._watcher or self._drift) and type(self).step is Meter.step
+        plain = not (stage.evaluation or self._watcher or self._drift)
         self.is_direct = plain and self.num_envs == 1 and type(stage.copies).step_one is not Copies.step_one
         """Whether `step_one` may stand in for `step`."""
 

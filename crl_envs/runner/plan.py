@@ -1,6 +1,5 @@
 """Turn the options of a run into its jobs, checking everything that can be checked before it starts."""
 
-import hashlib
 import os
 import warnings
 from collections.abc import Mapping
@@ -13,7 +12,7 @@ from crl_envs.agent import AgentFactory
 from crl_envs.errors import AgentError, ScenarioError
 from crl_envs.importing import users_object
 from crl_envs.record.layout import lifetime_folder
-from crl_envs.runner.job import Job
+from crl_envs.runner.job import Job, config_digest
 from crl_envs.runner.naming import agent_name, is_built_in
 from crl_envs.runner.resumable import SAVE_EVERY
 from crl_envs.scenario.model import MAX_COPIES, Scenario
@@ -32,13 +31,6 @@ class Plan:
     scenario: Scenario
     details: Mapping[str, Any]
     jobs: tuple[Job, ...]
-
-
-def config_digest(config_file: PathLike | None) -> str | None:
-    try:
-        return None if config_file is None else hashlib.sha256(Path(config_file).read_bytes()).hexdigest()
-    except OSError as error:
-        raise ScenarioError(f"cannot be read: {error.strerror}", source=str(config_file)) from None
 
 
 def plan_run(
@@ -72,13 +64,13 @@ def plan_run(
     settings = {**(tuned_settings(scenario, name) if is_built_in(agent) else {}), **(settings or {})}
     bound = agent.keywords if isinstance(agent, partial) else {}
     details = {"agent": name, "settings": bound | settings, "seeds": seeds, "num_envs": copies}
-    details |= {"built_in": is_built_in(agent), "config_sha256": config_digest(config_file)}
+    config, digest = None if config_file is None else os.fspath(config_file), config_digest(config_file)
+    details |= {"built_in": is_built_in(agent), "config_sha256": digest}
     if isinstance(agent, str) and agent.startswith("__main__:"):  # A worker has another __main__.
         agent = users_object(agent, "agent", AgentError)
-    config = None if config_file is None else os.fspath(config_file)
-    job = Job(scenario, agent, settings, seeds[0], copies, folder, config, pause)
-    job.check()
+    job = Job(scenario, agent, settings, seeds[0], copies, folder, config, digest, pause)
     jobs = [replace(job, seed=own, folder=lifetime_folder(folder, index)) for index, own in enumerate(seeds)]
     if gif is not None:
         jobs[0] = replace(jobs[0], gif=Path(gif))
+    jobs[0].check()
     return Plan(folder, scenario, details, tuple(jobs))

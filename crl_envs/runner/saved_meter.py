@@ -59,6 +59,7 @@ class SavedMeter(Meter):
             if task not in self._needs_tape:
                 self._needs_tape[task] = self.stage.copies.snapshot() is None
             self._tape = _Tape(visit.position) if self._needs_tape[task] else None
+        self.is_direct &= self._tape is None
 
     def step(self, actions: Batch) -> Tick:
         if self._tape is None:

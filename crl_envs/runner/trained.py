@@ -21,7 +21,7 @@ from crl_envs.runner.evaluation import evaluate, evaluation_copies, evaluation_v
 from crl_envs.runner.job import Job, one_thread
 from crl_envs.runner.meter import Meter
 from crl_envs.runner.parcel import OWN_PACKAGES
-from crl_envs.runner.plan import PathLike, config_digest
+from crl_envs.runner.plan import PathLike
 from crl_envs.scenario.model import Experience, Scenario
 from crl_envs.scenario.stored import is_portable
 from crl_envs.scenario.values import as_count, as_seed
@@ -66,8 +66,6 @@ def load_agent(
         raise RecordError(f"{folder} kept no agent: only an agent with a state_dict is saved")
     if agent is None and (not details.get("built_in") or ":" in details["agent"]):
         raise AgentError(f"{run.folder} was played by {details['agent']!r}; to run that code, pass it as `agent`")
-    if config_digest(config_file) != details.get("config_sha256"):
-        raise AgentError(f"`config_file` must be the one that {run.folder} was played with")
     job = Job(
         scenario_of(run, scenario),
         details["agent"] if agent is None else agent,
@@ -76,6 +74,7 @@ def load_agent(
         details["num_envs"],
         folder,
         None if config_file is None else str(config_file),
+        details.get("config_sha256"),
     )
     with job.new_agent() as trained:
         trained.load_trained_state(load_state(folder / layout.AGENT)["agent"])

@@ -12,14 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from crl_envs import Block, Experience, Scenario, Task, run_scenario
-from crl_envs.errors import AgentError, RecordError
+from crl_envs import Block, Experience, Scenario, Task, load_run, run_scenario
+from crl_envs.errors import AgentError, CrlError, RecordError
 from crl_envs.ray import mirror
 from crl_envs.record.layout import CheckpointRow
 from crl_envs.record.reader import LifetimeRecord, read_table
 from crl_envs.record.state import load_state, save_state
 from crl_envs.record.writer import LifetimeLog, rewind
-from lifetimes import Hashing, Walker, as_bytes
+from lifetimes import Hashing, Walker, as_bytes, walks
 
 counts = st.integers(0, 2**53)
 flags = st.booleans()
@@ -136,6 +136,42 @@ def test_rows_come_back_exactly_and_a_torn_file_gives_its_whole_lines(episodes, 
         assert [row[:-1] for row in read_table(path).tolist()] == episodes[: max(0, torn.count(b"\n") - 1)]
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return run_scenario(walks(), Hashing, tmp_path_factory.mktemp("finished")).folder
+
+
+def contents(folder):
+    run = load_run(folder)
+    episodes, checkpoints, *_ = run.tables(run.lifetimes[0])
+    return episodes[["step", "reward"]].tolist(), checkpoints.tolist(), as_bytes(run.lifetimes[0].actions(1))
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from(
+        ["../run.json", "../scenario.json", "summary.json", "episodes.csv", "checkpoints.csv", "actions/000001.npz"]
+    ),
+    st.sampled_from(["end", "last line", "line", "nothing"]),
+    st.data(),
+)
+def test_a_finished_record_that_has_lost_a_part_is_refused_or_reads_the_same(finished, name, lost, data):
+    path, expected = finished / "lifetime-000" / name, contents(finished)
+    whole = path.read_bytes()
+    lines = whole.splitlines(keepends=True)
+    if lost == "end":
+        lines = [whole[: data.draw(st.integers(0, len(whole) - 1))]]
+    elif lost != "nothing":
+        del lines[-1 if lost == "last line" else data.draw(st.integers(0, len(lines) - 1))]
+    path.write_bytes(b"".join(lines))
+    try:
+        assert contents(finished) == expected
+    except CrlError:
+        assert lost != "nothing"
+    finally:
+        path.write_bytes(whole)
+
+
 def write_some(log, batches, first):
     for index, batch in enumerate(batches, first):
         log.episodes(batch, [{"success": 1.0}] * len(batch))
@@ -153,7 +189,7 @@ def test_a_rewind_returns_to_the_mark(before, after):
         write_some(log, after, len(before))
         rewind(folder, mark)
         assert files_in(folder) == marked
-        log.close()
+        log.close(KeyboardInterrupt())
 
 
 @settings(max_examples=20)

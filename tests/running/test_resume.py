@@ -72,6 +72,13 @@ def test_a_run_interrupted_at_every_other_tick_equals_a_whole_one(kind, settings
     assert all(item["exact"] for item in load_run(tmp_path / "cut").lifetimes[0].summary["resumes"])
 
 
+@pytest.mark.parametrize("kind", TASKS)
+def test_a_lone_copy_resumes_exactly(kind, tmp_path):
+    run_scenario(mixed(kind), Batched, tmp_path / "whole", num_envs=1)
+    assert interrupted(mixed(kind), Batched, tmp_path / "cut", 23, num_envs=1) > 4
+    assert results(tmp_path / "cut") == results(tmp_path / "whole")
+
+
 @pytest.mark.parametrize("num_envs", [1, 3])
 def test_interruptions_in_evaluation_and_across_lifetimes_change_nothing(num_envs, tmp_path):
     run_scenario(walks(), Hashing, tmp_path / "whole", lifetimes=2, num_envs=num_envs)
@@ -115,6 +122,32 @@ def test_an_agent_without_a_state_restarts_only_its_unfinished_lifetime(tmp_path
     run_scenario(walks(), Forgetful, tmp_path / "cut", lifetimes=2, num_envs=3, resume=True)
     assert 0.3 * total < Forgetful.calls < 0.7 * total
     assert results(tmp_path / "cut") == results(tmp_path / "whole")
+
+
+def test_a_lifetime_that_begins_again_keeps_what_it_had_recorded(tmp_path, caplog):
+    recorded = []
+    for calls in (40, 20, 0):
+        stop_after(calls, walks(), Forgetful, tmp_path, resume=True)
+        recorded.append((tmp_path / "lifetime-000" / "episodes.csv").read_text())
+    run_scenario(walks(), Forgetful, tmp_path, num_envs=3, resume=True)
+    assert [path.read_text() for path in sorted(tmp_path.glob("restarted/*/episodes.csv"))] == recorded[:2]
+    assert "lifetime-000-2" in caplog.text
+
+
+def test_a_config_file_that_is_edited_in_mid_run_does_not_reach_later_lifetimes(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("rate: 1")
+
+    class Editing(Hashing):
+        def describe(self):
+            config.write_text("rate: 2")
+
+    options = {"lifetimes": 2, "config_file": config, "resume": True}
+    with pytest.raises(AgentError, match="must hold what it held"):
+        run_scenario(walks(), Editing, tmp_path / "run", **options)
+    assert len(load_run(tmp_path / "run").lifetimes) == 1
+    config.write_text("rate: 1")
+    assert len(run_scenario(walks(), Editing, tmp_path / "run", **options).lifetimes) == 2
 
 
 @pytest.mark.parametrize("cause", ["unseeded", "too long"])
@@ -186,6 +219,12 @@ def test_a_kill_while_the_folder_was_made_is_resumed(tmp_path):
     for name in ("run.json", "scenario.json", ".run.json.partial"):
         (tmp_path / name).touch()
     assert run_scenario(walks(), Hashing, tmp_path, resume=True).lifetimes[0].is_finished
+
+
+def test_a_summary_that_a_power_cut_left_empty_is_resumed(tmp_path):
+    stop_after(40, walks(), Hashing, tmp_path)
+    (tmp_path / "lifetime-000" / "summary.json").write_text("")
+    assert run_scenario(walks(), Hashing, tmp_path, num_envs=3, resume=True).lifetimes[0].summary["resumes"]
 
 
 def test_resume_leaves_a_folder_that_is_no_run_alone(tmp_path):

@@ -100,7 +100,7 @@ def test_a_lifetime_records_the_same_with_its_copies_on_ray(kind, shared_actors,
     scenario = walks(61)
     if kind == "atari":
         pytest.importorskip("ale_py")
-        params = {"clip_rewards": True, "end_on_life_loss": True}
+        params = {"clip_reward": True, "terminal_on_life_loss": True}
         scenario = load_scenario({"experiences": [{"env": "ALE/Breakout-v5", "params": params, "steps": 301}]})
     for name, transport in (("local", None), ("ray", shared_actors)):
         create_run(tmp_path / name, scenario, {"seeds": [0]})

@@ -125,7 +125,7 @@ except crl_envs.CrlError as error:
             "assert 'ray' not in sys.modules\nwith guarded() as r: N = r._private.node.Node\ndel N.start_api_server",
             "cannot be confined",
         ),
-        ("sys.modules['ray'] = None", "", "crl-envs[ray]"),
+        ("sys.modules['ray'] = None", "", "the 'ray' extra"),
     ],
 )
 def test_the_guard_refuses_what_it_cannot_confine(before, check, message):
