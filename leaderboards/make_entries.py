@@ -6,16 +6,18 @@
 Within a benchmark every in-house agent tries equally many settings on the same seeds, and keeps the best mean headline
 score. A Stable-Baselines3 agent takes the settings of its in-house twin, which has the same loss. Every trial is kept
 under tuning/, and the winners become the defaults of `crl run` on that benchmark.
+
+A head for each task is a method against forgetting in its own right, so it is not tuned. It gets entries of its own,
+such as `ppo+ewc,multi-head`, with the settings of the single-headed agent.
 """
 
 import argparse
 import json
 import tempfile
-from itertools import product
 from pathlib import Path
 from typing import Any
 
-from crl_envs import load_scenario, run_scenario, suite
+from crl_envs import run_scenario, suite
 from crl_envs.metrics import Results
 from crl_envs.record.writer import replacing
 from crl_envs.runner.sweep import run_sweep
@@ -23,11 +25,12 @@ from crl_leaderboard import submit
 
 HERE = Path(__file__).parent
 TUNING_LIFETIMES = 2
+HEADS = ",multi-head"
 # The one setting that each agent searches: its plugin's main one or, without a plugin, the learning rate.
 SEARCHED = {
     "ppo": ("learning_rate", [5e-4, 2e-3, 4e-3]),
     "a2c": ("learning_rate", [7e-4, 2e-3, 4e-3]),
-    "dqn": ("learning_rate", [2e-4, 5e-4, 1e-3]),
+    "dqn": ("learning_rate", [4e-4, 1e-3, 2e-3]),
     "ewc": ("ewc.strength", [0.03, 0.2, 1.5]),
     "online-ewc": ("online-ewc.strength", [0.03, 0.2, 1.5]),
     "l2": ("l2.strength", [0.003, 0.02, 0.15]),
@@ -40,12 +43,6 @@ SEARCHED = {
 }
 
 
-def grid(benchmark: str, agent: str) -> dict[str, list[Any]]:
-    name, values = SEARCHED[agent.rpartition("+")[2]]
-    heads = {"multi_head": [False, True]} if load_scenario(benchmark).track == "labels" else {}
-    return {"activation_fn": ["relu"], name: values, **heads}
-
-
 def update(path: Path, entries: dict[str, Any]) -> None:
     """One line for each agent."""
     data = (json.loads(path.read_text()) if path.exists() else {}) | entries
@@ -55,16 +52,14 @@ def update(path: Path, entries: dict[str, Any]) -> None:
 
 
 def tune(benchmark: str, agent: str, scratch: Path, workers: int | None) -> None:
-    searched, headline = grid(benchmark, agent), suite.BENCHMARKS[benchmark].headline
+    name, values = SEARCHED[agent.rpartition("+")[2]]
+    searched, headline = {"activation_fn": ["relu"], name: values}, suite.BENCHMARKS[benchmark].headline
     runs = run_sweep(
         benchmark, [agent], scratch, searched, lifetimes=TUNING_LIFETIMES, seed=suite.TUNING_SEEDS[0], workers=workers
     )
     trials = [
-        {
-            "settings": dict(zip(searched, values, strict=True)),
-            "score": round(Results.of_run(run).values(headline).mean(), 3),
-        }
-        for values, run in zip(product(*searched.values()), runs.values(), strict=True)
+        {"settings": run.details["settings"], "score": round(Results.of_run(run).mean(headline).value, 3)}
+        for run in runs.values()
     ]
     best = max(trials, key=lambda trial: trial["score"])
     update(HERE / "tuning" / f"{benchmark}.json", {agent: trials})
@@ -73,8 +68,9 @@ def tune(benchmark: str, agent: str, scratch: Path, workers: int | None) -> None
 
 
 def enter(benchmark: str, agent: str, scratch: Path, workers: int | None) -> None:
-    run = run_scenario(benchmark, agent, scratch, workers=workers)
-    verified = submit(run, HERE / "submissions" / benchmark / f"{agent}.zip", authors="crl-envs baselines")
+    heads = {"multi_head": True} if agent.endswith(HEADS) else {}
+    run = run_scenario(benchmark, agent.removesuffix(HEADS), scratch, settings=heads, workers=workers)
+    verified = submit(run, HERE / "submissions" / benchmark / f"{agent}.zip", name=agent, authors="crl-envs baselines")
     print(benchmark, agent, verified.results.mean(suite.BENCHMARKS[benchmark].headline), flush=True)
 
 
