@@ -59,7 +59,7 @@ def unknown(kind: str, name: object, known: Collection[str]) -> str:
     nearest = difflib.get_close_matches(str(name).lower(), lowered, n=1)
     if nearest:
         return f"unknown {kind} {name!r}; did you mean {lowered[nearest[0]]!r}?"
-    return f"unknown {kind} {name!r}; the choices are {', '.join(known) or 'none'}"
+    return f"unknown {kind} {name!r:.200}; the choices are {', '.join(known) or 'none':.2000}"
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -68,7 +68,8 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"{error.name} is not installed; it comes with the '{extra}' extra: pip install 'crl-envs[{extra}]'"
+            f"{error.name} is not installed; it comes with the '{extra}' extra. "
+            f'In your clone of crl-envs, run: pip install ".[{extra}]"'
         ) from error
 
 

@@ -11,8 +11,9 @@ from crl_envs.backends.routing import backend_for
 from crl_envs.builtin import catalogue
 from crl_envs.errors import ScenarioError, located, resolve, unknown
 from crl_envs.importing import users_object
-from crl_envs.scenario.files import read_file, resolve_references
+from crl_envs.scenario.files import read_file
 from crl_envs.scenario.model import Scenario
+from crl_envs.scenario.references import resolve_references
 from crl_envs.scenario.stored import from_data
 from crl_envs.scenario.written import TEXT_KEYS, from_written
 from crl_envs.stream.layout import layout_of

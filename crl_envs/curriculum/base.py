@@ -8,23 +8,18 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import yaml
 
 from crl_envs.curriculum.blocks import Block, EvalBlock, LearnBlock
 from crl_envs.curriculum.conversion import scenario_from
 from crl_envs.curriculum.variant import ValidationError, validating
+from crl_envs.scenario.files import read_text, read_yaml
 from crl_envs.scenario.model import Scenario
 from crl_envs.scenario.values import as_seed
 
 
 def _read_config(path: str) -> Any:
-    """With PyYAML's rules, as tella reads it, since the users' own code interprets the values."""
-    try:
-        config = yaml.safe_load(Path(path).read_bytes())
-    except OSError as error:
-        raise ValidationError(f"cannot be read: {error.strerror}", source=str(path)) from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ValidationError(f"not valid YAML: {' '.join(str(error).split())}", source=str(path)) from None
+    with validating(source=str(path)):
+        config = read_yaml(read_text(Path(path)), typed_keys=True)
     return {} if config is None else config
 
 

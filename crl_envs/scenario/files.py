@@ -1,25 +1,20 @@
-"""Read a YAML or JSON configuration into plain data, with OmegaConf's references resolved.
+"""Read a YAML or JSON configuration into plain data of a bounded size.
 
 OmegaConf's own YAML reader turns `no` into False and `010` into 8, and keeps the last of two equal numeric keys, so
-the data is built here from the parser's events and handed to OmegaConf afterwards.
+the data is built here from the parser's events.
 """
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from crl_envs.errors import ScenarioError
+from crl_envs.scenario.limits import MAX_DEPTH, MAX_TEXT, MAX_VALUES, TOO_DEEP, TOO_LONG, TOO_MANY, check_size
 from crl_envs.scenario.values import BOOLEANS, NUMBER
-
-MAX_BYTES = 32 << 20
-MAX_DEPTH = 32
-MAX_NODES = 2_000_000
-_RESOLVER = re.compile(r"(?<!\\)(\\\\)*\$\{[^}]*(:|\$\{)")
-_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 def scalar_from(text: str) -> Any:
@@ -35,9 +30,10 @@ def scalar_from(text: str) -> Any:
 
 
 class _YamlReader:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, typed_keys: bool) -> None:
         self._events: Iterator[Any] = yaml.parse(text, Loader=yaml.CSafeLoader)
         self._anchors: dict[str, Any] = {}
+        self._typed_keys, self._values = typed_keys, 0
 
     def document(self, text_keys: Collection[str]) -> Any:
         found = None
@@ -53,9 +49,15 @@ class _YamlReader:
     def _error(event: Any, cause: str) -> ScenarioError:
         return ScenarioError(cause, f"line {event.start_mark.line + 1}")
 
+    def _count(self, event: Any, values: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise self._error(event, TOO_MANY)
+
     def _value(self, event: Any, depth: int, text_keys: Collection[str], as_typed: bool = False) -> Any:
         if depth > MAX_DEPTH:
-            raise self._error(event, _TOO_DEEP)
+            raise self._error(event, TOO_DEEP)
+        self._count(event, 1)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._error(event, f"no complete anchor &{event.anchor} comes before this")
@@ -75,39 +77,50 @@ class _YamlReader:
             self._anchors[event.anchor] = value
         return value
 
-    def _mapping(self, depth: int, text_keys: Collection[str]) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+    def _mapping(self, depth: int, text_keys: Collection[str]) -> dict[Any, Any]:
+        own: dict[Any, Any] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._error(event, "a key must be plain text")
-            key = event.value
+            key = scalar_from(event.value) if self._typed_keys and event.implicit[0] else event.value
             if key in own:
                 raise self._error(event, f"the key {key!r} appears twice")
             # The names under `params` belong to the env, so none of them is special.
             own[key] = self._value(
                 next(self._events), depth + 1, () if key == "params" else text_keys, key in text_keys
             )
-            if own[key] is None and key[:1].isdigit():
-                raise self._error(event, f"a comma splits a number before {key!r}; write 9.8 or 1_000")
+            if own[key] is None and event.value[:1].isdigit():
+                raise self._error(event, f"a comma splits a number before {event.value!r}; write 9.8 or 1_000")
         bases = own.pop("<<", [])
-        merged: dict[str, Any] = {}
+        merged: dict[Any, Any] = {}
         for base in reversed(bases if isinstance(bases, list) else [bases]):
             if not isinstance(base, dict):
                 raise self._error(event, "`<<` merges only `key: value` pairs")
+            self._count(event, len(base))
             merged |= base
         return merged | own
 
 
-def read_yaml(text: str, text_keys: Collection[str]) -> Any:
+def _syntax_error(language: str, problem: str, text: str, index: int) -> ScenarioError:
+    """Quotes the line, which also shows characters that an editor does not, such as a no-break space."""
+    line = "".join(text.split("\n", index + 1)[index : index + 1])
+    if language == "YAML" and re.match(r" *\t", line):
+        return ScenarioError("a tab indents this line; YAML needs spaces", f"line {index + 1}")
+    quoted = f" in {line.strip(' ')!r:.80}" if line.strip() else ""
+    return ScenarioError(f"not valid {language}: {problem}{quoted}", f"line {index + 1}")
+
+
+def read_yaml(text: str, text_keys: Collection[str] = (), typed_keys: bool = False) -> Any:
+    """Keys are text, unless `typed_keys` reads them as it does values."""
     try:
-        return _YamlReader(text).document(text_keys)
+        data = _YamlReader(text, typed_keys).document(text_keys)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        tabbed = re.match(r" *\t", text.split("\n")[min(line, text.count("\n"))])
-        cause = "a tab indents this line; YAML needs spaces" if tabbed else f"not valid YAML: {error.problem}"
-        raise ScenarioError(cause, f"line {line + 1}") from None
+        raise _syntax_error("YAML", str(error.problem), text, line) from None
     except yaml.YAMLError as error:
         raise ScenarioError(f"not valid YAML: {str(error).splitlines()[0]}") from None
+    check_size(data)
+    return data
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -120,58 +133,35 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _read_json(text: str) -> Any:
+    if sum(map(text.count, ",[{")) > MAX_VALUES:  # One of these comes before each value.
+        raise ScenarioError(TOO_MANY)
     try:
-        return json.loads(text, object_pairs_hook=_unique_keys)
+        data = json.loads(text, object_pairs_hook=_unique_keys, parse_int=scalar_from)
     except json.JSONDecodeError as error:
-        raise ScenarioError(f"not valid JSON: {error.msg}", f"line {error.lineno}") from None
+        raise _syntax_error("JSON", error.msg, text, error.lineno - 1) from None
     except RecursionError:
-        raise ScenarioError(_TOO_DEEP) from None
+        raise ScenarioError(TOO_DEEP) from None
+    check_size(data)
+    return data
 
 
-def read_file(path: Path, text_keys: Collection[str] = ()) -> Any:
-    """The data in a UTF-8 file. Values of `text_keys` stay as they were typed."""
+def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ScenarioError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_TEXT + 1)
     except OSError as error:
         raise ScenarioError(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ScenarioError("is not UTF-8 text; save it as UTF-8") from None
+    if len(text) > MAX_TEXT:
+        raise ScenarioError(TOO_LONG)
+    return text
+
+
+def read_file(path: Path, text_keys: Collection[str] = ()) -> Any:
+    """The data in a UTF-8 file. Values of `text_keys` stay as they were typed."""
+    text = read_text(path)
     data = _read_json(text) if path.suffix.lower() == ".json" else read_yaml(text, text_keys)
     if data is None:
         raise ScenarioError("the file is empty")
     return data
-
-
-def _references_in(data: Any) -> list[str]:
-    """Every text that holds `${`, after checking the data's depth and its size with aliases expanded."""
-    found, count = [], 0
-    pending = [(data, 0)]
-    while pending:
-        value, depth = pending.pop()
-        if isinstance(value, str) and "${" in value:
-            found.append(value)
-        elif isinstance(value, Mapping | list | tuple):
-            count += len(value)
-            if depth > MAX_DEPTH or count > MAX_NODES:
-                raise ScenarioError(_TOO_DEEP if depth > MAX_DEPTH else f"more than the limit of {MAX_NODES:,} values")
-            pending.extend((item, depth + 1) for item in (value.values() if isinstance(value, Mapping) else value))
-    return found
-
-
-def resolve_references(data: Any) -> Any:
-    """Replace each `${path.to.key}` with its value. Resolvers, which can read the environment, are refused."""
-    references = _references_in(data)
-    if not references:
-        return data
-    for text in references:
-        if _RESOLVER.search(text):
-            raise ScenarioError(f"{text!r} calls a resolver or nests references; only ${{path.to.key}} is allowed")
-    from omegaconf import OmegaConf
-    from omegaconf.errors import OmegaConfBaseException
-
-    try:
-        return OmegaConf.to_container(OmegaConf.create(data, flags={"allow_objects": True}), resolve=True)
-    except OmegaConfBaseException as error:
-        raise ScenarioError(str(error).splitlines()[0], str(error.full_key or "")) from None

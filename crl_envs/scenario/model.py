@@ -10,7 +10,7 @@ from crl_envs.classic.specs import SPECS
 from crl_envs.errors import ScenarioError, located, resolve
 from crl_envs.scenario.frozen import FrozenDict, thaw
 from crl_envs.scenario.schedules import Function, Schedule, schedule_from
-from crl_envs.scenario.values import as_choice, as_count, as_fields, as_flag, as_number, as_seed, as_text
+from crl_envs.scenario.values import as_choice, as_count, as_fields, as_flag, as_list, as_number, as_seed, as_text
 from crl_envs.scenario.views import RLExperience
 
 TRACKS = ("labels", "boundaries", "none")
@@ -19,7 +19,15 @@ BOUNDARIES = ("truncate", "continue")
 OBSERVABLES = ("task_id", "params")
 DEFAULT_VARIANT = "Default"
 MAX_EXPERIENCES = 200_000
+TOO_MANY_EXPERIENCES = f"more than the limit of {MAX_EXPERIENCES:,} tasks or experiences"
 MAX_COPIES = 1 << 20
+
+
+def as_entries(value: object, place: str) -> list[Any]:
+    """A file's list of tasks or experiences, refused before any is built if it is too long."""
+    if len(entries := as_list(value, place)) > MAX_EXPERIENCES:
+        raise ScenarioError(TOO_MANY_EXPERIENCES, place)
+    return entries
 
 
 class _Value:
@@ -43,6 +51,12 @@ def _as_params(params: object, place: str, numeric: bool) -> FrozenDict:
         elif callable(value) and numeric:
             values[name] = Function(value)
     return FrozenDict(values)
+
+
+def _as_wrappers(wrappers: Any, place: str) -> tuple[Any, ...]:
+    if not isinstance(wrappers, Iterable) or not all(map(callable, items := tuple(wrappers))):
+        raise ScenarioError(f"expected a list of wrapper classes or functions, got {wrappers!r:.80}", place)
+    return items
 
 
 def _one_of(choices: Sequence[str]) -> Callable[[Any, str], str]:
@@ -88,7 +102,7 @@ class Task(_Value):
             object.__setattr__(self, "max_episode_steps", params.pop("max_episode_steps"))
             object.__setattr__(self, "params", FrozenDict(params))
         self._read("max_episode_steps", as_count, optional=True)
-        object.__setattr__(self, "wrappers", tuple(self.wrappers))
+        self._read("wrappers", _as_wrappers)
         if self.label == "":
             object.__setattr__(self, "label", self._describe())
         self._read("label", as_text)
@@ -221,18 +235,18 @@ class Scenario(_Value):
         self._read("pad", as_flag)
         self._read("eval_every", as_count, optional=True)
         self._read("num_envs", lambda value, place: as_count(value, place, maximum=MAX_COPIES), optional=True)
+        # Counted before anything lists them, since one large block may be repeated many times.
+        if sum(len(block.experiences) for block in self.blocks if block.is_learning_allowed) > MAX_EXPERIENCES:
+            raise ScenarioError(TOO_MANY_EXPERIENCES)
         self._read("references", self._as_references)
-        if self.description != "":
-            self._read("description", as_text)
+        self._read("description", lambda value, place: "" if value in ("", None) else as_text(value, place))
         if self.observe and self.track != "labels":
             raise ScenarioError(f"would reveal the task, which the track {self.track!r} hides", "observe")
         if self.eval_every and not self.eval_experiences:
             raise ScenarioError("needs an evaluation block to repeat", "eval_every")
-        if len(self.experiences) > MAX_EXPERIENCES:
-            raise ScenarioError(f"more than the limit of {MAX_EXPERIENCES:,} experiences")
 
     def _as_references(self, references: object, place: str) -> FrozenDict:
-        given = as_fields(references, self.task_names if references else (), place=place)
+        given = as_fields(references, dict.fromkeys(self.task_names if references else ()), place=place)
         return FrozenDict({name: _as_reference(value, f"{place}.{name}") for name, value in given.items()})
 
     @classmethod

@@ -13,7 +13,7 @@ from typing import Any
 
 from crl_envs.errors import ScenarioError, located
 from crl_envs.scenario.frozen import Opaque
-from crl_envs.scenario.model import Block, Experience, Scenario, Task
+from crl_envs.scenario.model import Block, Experience, Scenario, Task, as_entries
 from crl_envs.scenario.schedules import Function, Schedule, schedule_data
 from crl_envs.scenario.values import as_count, as_fields, as_list
 
@@ -59,7 +59,7 @@ def _encode(value: Any, objects: list[Any]) -> Any:
 
 def _decode(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return Unavailable(value[_OBJECT]) if _OBJECT in value else {k: _decode(v) for k, v in value.items()}
+        return Unavailable(str(value[_OBJECT])) if _OBJECT in value else {k: _decode(v) for k, v in value.items()}
     return [_decode(item) for item in value] if isinstance(value, list) else value
 
 
@@ -106,7 +106,7 @@ def _block_from(data: object, tasks: list[Task], earlier: list[Block]) -> Block:
         return block
     given = as_fields(data, ("kind", "experiences"), ("kind", "experiences"))
     experiences = []
-    for index, item in enumerate(as_list(given["experiences"], "experiences")):
+    for index, item in enumerate(as_entries(given["experiences"], "experiences")):
         with located(f"experiences[{index}]"):
             budget = as_fields(item, ("task", *_BUDGET_KEYS), ("task",))
             experiences.append(Experience(_pick(tasks, budget.pop("task"), "task"), **budget))
@@ -120,7 +120,7 @@ def from_data(data: object) -> Scenario:
     required = ("format", "name", "tasks", "blocks")
     given = as_fields(data, (*required, *SETTINGS), required)
     tasks: list[Task] = []
-    for index, item in enumerate(as_list(given["tasks"], "tasks")):
+    for index, item in enumerate(as_entries(given["tasks"], "tasks")):
         with located(f"tasks[{index}]"):
             tasks.append(Task(**_decode(as_fields(item, _TASK_KEYS, ("env",)))))
     blocks: list[Block] = []

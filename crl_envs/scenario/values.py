@@ -27,27 +27,27 @@ def _decimal(value: object, place: str) -> Decimal:
         if NUMBER.fullmatch(digits):
             return Decimal(digits) * (scale or 1)
         if "," in text:
-            raise ScenarioError(f"{value!r} has a comma; write decimals as 9.8 and thousands as 1_000", place)
-    raise ScenarioError(f"expected a number, got {value!r}", place)
+            raise ScenarioError(f"{value!r:.80} has a comma; write decimals as 9.8 and thousands as 1_000", place)
+    raise ScenarioError(f"expected a number, got {value!r:.80}", place)
 
 
 def as_number(value: object, place: str = "") -> float:
     """A finite real number."""
     number = float(_decimal(value, place))
     if not math.isfinite(number):
-        raise ScenarioError(f"expected a finite number, got {value!r}", place)
+        raise ScenarioError(f"expected a finite number, got {value!r:.80}", place)
     return number
 
 
 def as_count(value: object, place: str = "", minimum: int = 1, maximum: int = MAX_COUNT) -> int:
     """A whole number from `minimum` to `maximum`."""
     if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value.strip()):
-        raise ScenarioError(f"{value!r} is ambiguous; write thousands as 20_000 or 20k", place)
+        raise ScenarioError(f"{value!r:.80} is ambiguous; write thousands as 20_000 or 20k", place)
     number = _decimal(value, place)
     if not number.is_finite() or number != number.to_integral_value() or number < minimum:
-        raise ScenarioError(f"expected a whole number of at least {minimum}, got {value!r}", place)
+        raise ScenarioError(f"expected a whole number of at least {minimum}, got {value!r:.80}", place)
     if number > maximum:
-        raise ScenarioError(f"{value!r} is above the limit of {maximum:,}", place)
+        raise ScenarioError(f"{value!r:.80} is above the limit of {maximum:,}", place)
     return int(number)
 
 
@@ -60,12 +60,12 @@ def as_flag(value: object, place: str = "") -> bool:
         return bool(value)
     if isinstance(value, str) and value.lower() in BOOLEANS:
         return BOOLEANS[value.lower()]
-    raise ScenarioError(f"expected true or false, got {value!r}", place)
+    raise ScenarioError(f"expected true or false, got {value!r:.80}", place)
 
 
 def as_text(value: object, place: str = "") -> str:
     if not isinstance(value, str) or not value.strip():
-        raise ScenarioError(f"expected text, got {value!r}", place)
+        raise ScenarioError(f"expected text, got {value!r:.80}", place)
     return str(value)
 
 

@@ -5,15 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from crl_envs.errors import ScenarioError, located
-from crl_envs.scenario.model import Experience, Scenario, Task
+from crl_envs.scenario.model import Experience, Scenario, Task, as_entries
 from crl_envs.scenario.stored import FORMAT, SETTINGS
-from crl_envs.scenario.values import as_count, as_fields, as_list
+from crl_envs.scenario.values import as_count, as_fields
 
 _TASK_KEYS = ("label", "variant", "env", "params", "max_episode_steps", "keys")
 _BUDGET_KEYS = ("steps", "episodes", "seed", "boundary")
 _SETTINGS = tuple(name for name in SETTINGS if name != "eval_every")
 _TOP_KEYS = ("format", "name", "experiences", "cycles", "evaluation", "vars", *_SETTINGS)
-TEXT_KEYS = frozenset({"name", "label", "variant", "env", "description", "steps", "episodes", "every", "cycles"})
+_COUNTS = ("steps", "episodes", "every", "cycles", "max_episode_steps")
+TEXT_KEYS = frozenset({"name", "label", "variant", "env", "description", *_COUNTS})
 """Keys whose values are read as typed: a label `no` is not False, and a budget `20.000` is not 20."""
 
 Tidy = Callable[[Task], Mapping[str, Any]]
@@ -38,7 +39,7 @@ def _evaluation_from(data: object, tidy: Tidy) -> dict[str, Any]:
         settings["eval_every"] = as_count(given["every"], "every")
     if "tasks" in given:
         settings["eval_tasks"] = []
-        for index, item in enumerate(as_list(given["tasks"], "tasks")):
+        for index, item in enumerate(as_entries(given["tasks"], "tasks")):
             with located(f"tasks[{index}]"):
                 settings["eval_tasks"].append(_task_from(as_fields(item, _TASK_KEYS, ("env",)), tidy))
     return settings
@@ -48,7 +49,7 @@ def from_written(data: object, default_name: str, tidy: Tidy) -> Scenario:
     given = as_fields(data, _TOP_KEYS, ("experiences",))
     as_count(given.get("format", FORMAT), "format", maximum=FORMAT)
     experiences = []
-    for index, item in enumerate(as_list(given["experiences"], "experiences")):
+    for index, item in enumerate(as_entries(given["experiences"], "experiences")):
         with located(f"experiences[{index}]"):
             values = as_fields(item, (*_TASK_KEYS, *_BUDGET_KEYS), ("env",))
             budget = {key: values[key] for key in _BUDGET_KEYS if key in values}

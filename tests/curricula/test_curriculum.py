@@ -183,12 +183,20 @@ def test_summary():
     ]
 
 
-@pytest.mark.parametrize(("text", "message"), [(None, "cannot be read"), ("a: [", "not valid YAML")])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(None, "cannot be read"), ("a: [", "line 2: not valid YAML"), ("a: 1\na: 2", "line 2: the key 'a' appears twice")],
+)
 def test_a_bad_config_names_its_file(tmp_path, text, message):
     if text:
         (tmp_path / "config.yaml").write_text(text)
     with pytest.raises(ValidationError, match=f"config.yaml: {message}"):
         SimpleCartPoleCurriculum(0, tmp_path / "config.yaml")
+
+
+def test_a_config_keeps_the_types_of_its_keys_and_reads_numbers_as_people_mean_them(tmp_path):
+    (tmp_path / "config.yaml").write_text("1: 010\n'2': 1e3\nflag: no\n---\n", encoding="utf-8-sig")
+    assert SimpleCartPoleCurriculum(0, tmp_path / "config.yaml").config == {1: 10, "2": 1000, "flag": False}
 
 
 @pytest.mark.parametrize("source", ["CartPole-1000", CartPole1000Curriculum, CartPole1000Curriculum(3)])

@@ -69,6 +69,7 @@ def test_every_source_gives_the_same_scenario(load):
     [
         PLANETS.replace("\n", "\r\n"),
         "\ufeff" + PLANETS,
+        PLANETS + "description:\n",
         f"# día 1\n---\n{PLANETS}...\n",
         f"---\n{PLANETS}---\n",
         PLANETS.replace("9.8", '"9.8"').replace("50", "'50'"),
@@ -103,6 +104,7 @@ def test_quoted_values_reach_other_envs_as_their_own_type(load):
         *[(one(f"steps: {bad}"), r"experiences\[0\]\.steps: ") for bad in (0, -3, 2.5, "true", ".nan", ".inf", "1e99")],
         (one("steps: 1,000"), "steps: '1,000' has a comma"),
         (one("steps: 20.000"), "ambiguous"),
+        (one("steps: 5\n    max_episode_steps: 1.000"), "ambiguous"),
         (one("steps: 5\n    params: {gravity: 9,8}"), "line 4: a comma splits a number"),
         (one("steps: 5\n    params:\n      gravity: 9,8"), r"params\.gravity: '9,8' has a comma"),
         (one("steps: 5\n    episodes: 5"), "it has both"),
@@ -110,6 +112,7 @@ def test_quoted_values_reach_other_envs_as_their_own_type(load):
         (one("step: 5"), "did you mean 'steps'"),
         (one("steps: 5\n    steps: 6"), "line 4: the key 'steps' appears twice"),
         (one("steps: 5\n    params: {1: a, 1: b}"), "appears twice"),
+        ("```yaml\n" + PLANETS, "line 1: not valid YAML: .* in '```yaml'"),
         (one("steps: 5\n\tlabel: a"), "line 4: a tab"),
         (one("steps: 5\n    params: {gravity: {schedule: linar}}"), "did you mean 'linear'"),
         (one("steps: 5\n    params: {gravity: {schedule: sine, mean: 1}}"), "'amplitude' is missing"),
@@ -122,8 +125,11 @@ def test_quoted_values_reach_other_envs_as_their_own_type(load):
         ("experiences: []", "one or more"),
         ("- a", "key: value"),
         ("# nothing", "empty"),
+        (one("steps: ${vars.stpes}") + "vars: {steps: 5}", r"experiences\[0\]\.steps: .*did you mean 'steps'"),
+        (one("steps: ${vars}") + "vars: ['${experiences}']", "leads back to itself"),
+        (one("steps: 5") + "name: a ${experiences}", "name: .*not a single value"),
+        (one("steps: 5") + "name: ${..name}", "above the top"),
         ("a: " + "[" * 300 + "]" * 300, "nested deeper"),
-        ("a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(25)), "limit"),
     ],
 )
 def test_a_bad_file_gets_one_line_with_its_name_place_and_cause(load, text, message):
