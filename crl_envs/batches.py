@@ -84,6 +84,13 @@ def blank(space: Space[Any]) -> Any:
     return np.zeros(space.shape, space.dtype) if isinstance(space, spaces.MultiBinary) else None
 
 
+def as_array(space: Space[Any], actions: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(actions)
+    except ValueError as error:
+        raise ActionError(f"the actions {actions!r:.120} do not have the form of {space}") from error
+
+
 def check_actions(space: Space[Any], actions: Batch, count: int) -> Batch:
     """`actions` as a batch of `count` rows in the space's dtype, or an ActionError.
 
@@ -97,7 +104,7 @@ def check_actions(space: Space[Any], actions: Batch, count: int) -> Batch:
         raise ActionError(f"the actions {actions!r:.120} do not have the form of {space}")
     if space.shape is None:
         return stack(space, actions)
-    array = np.asarray(actions)
+    array = as_array(space, actions)
     if array.shape != (count, *space.shape):
         raise ActionError(f"expected actions of shape {(count, *space.shape)} for {space}, got {array.shape}")
     if array.dtype.kind not in ("fiub" if isinstance(space, spaces.Box) else "iub"):
@@ -105,8 +112,12 @@ def check_actions(space: Space[Any], actions: Batch, count: int) -> Batch:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         size = space.n if isinstance(space, spaces.Discrete) else space.nvec
         valid = (array >= space.start) & (array < space.start + size)
+    elif not isinstance(space, spaces.Box):
+        valid = (array == 0) | (array == 1)
+    elif array.dtype.kind == space.dtype.kind == "f" and array.itemsize > space.dtype.itemsize:
+        valid = abs(array) <= np.finfo(space.dtype).max  # Anything larger would be cast to infinity.
     else:
-        valid = np.isfinite(array) if isinstance(space, spaces.Box) else (array == 0) | (array == 1)
+        valid = np.isfinite(array)
     if not valid.all():
         raise ActionError(f"the action {array[~valid][0]} is not in {space}")
     return array.astype(space.dtype, copy=False)

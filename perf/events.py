@@ -19,7 +19,8 @@ TARGETS = {1: 3, 64: 30}
 SIDES = {
     "tella": ("tella", "gym.envs.classic_control:CartPoleEnv", {1: 20_000, 64: 12_800}),
     "compiled": ("crl_envs", "CartPole-v1", {1: 100_000, 64: 640_000}),
-    "class": ("crl_envs", "gymnasium.envs.classic_control:CartPoleEnv", {1: 30_000, 64: 64_000}),
+    "class": ("crl_envs", "gymnasium.envs.classic_control:CartPoleEnv", {1: 100_000, 64: 640_000}),
+    "subclass": ("crl_envs", "gymnasium.envs.classic_control:CartPoleEnv", {1: 30_000, 64: 64_000}),
 }
 
 
@@ -28,6 +29,7 @@ def measure(side, copies):
     library, curriculum = importlib.import_module(package), importlib.import_module(f"{package}.curriculum")
     module, _, name = env.rpartition(":")
     task = getattr(importlib.import_module(module), name) if module else env
+    task = type("Subclass", (task,), {}) if side == "subclass" else task
     times = []
 
     class Constant(library.ContinualRLAgent):
@@ -76,7 +78,11 @@ def main():
     for copies, target in TARGETS.items():
         rounds = [{side: rate(side, copies) for side in sides} for _ in range(arguments.rounds)]
         best = {side: max(rates[side] for rates in rounds) for side in sides}
-        rows = ("compiled", '`"CartPole-v1"`', f"{target}x"), ("class", "Gymnasium's `CartPoleEnv` class", "")
+        rows = [
+            ("compiled", '`"CartPole-v1"`', f"{target}x"),
+            ("class", "Gymnasium's `CartPoleEnv` class", f"{target}x"),
+            ("subclass", "A subclass of it, which is not compiled", ""),
+        ]
         for side, label, goal in rows:
             peer = f"{best['tella']:,.0f} | {best[side] / best['tella']:.1f}x" if arguments.tella else "- | -"
             print(f"| {copies} | {label} | {best[side]:,.0f} | {peer} | {goal} |")

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -27,9 +28,18 @@ def usable_cores() -> int:
     return cores
 
 
+def _is_plain_cartpole_class(task: Task) -> bool:
+    """Gymnasium's class itself, which tella's curricula name. A subclass or a wrapper could do anything."""
+    module = sys.modules.get("gymnasium.envs.classic_control.cartpole")
+    is_class = module is not None and task.env is module.CartPoleEnv
+    return is_class and not task.wrappers and task.params.keys() <= {"sutton_barto_reward"}
+
+
 def _backend_name(task: Task) -> str | None:
     if isinstance(task.env, str) and task.env in SPECS:
         return "classic.wrapped:WrappedCopies" if task.wrappers else "classic.copies:ClassicCopies"
+    if _is_plain_cartpole_class(task):
+        return "classic.cartpole_class:CartPoleClassCopies"
     if is_atari(task.env):
         require("ale_py", "atari")
         return "atari.wrapped:WrappedAtariCopies" if task.wrappers else "atari.copies:AtariCopies"

@@ -1,23 +1,28 @@
 """Copies of a classic-control task, on the compiled kernels."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import setitem
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crl_envs.backends.copies import Copies, Rewards, Seeds, Stepped, TaskSpaces
-from crl_envs.batches import Batch, Mask, check_actions
+from crl_envs.batches import Batch, Mask, as_array, check_actions
 from crl_envs.classic import kernels
 from crl_envs.classic.drawing import draw
 from crl_envs.classic.kernels import LANES, RESET_MASKED, STEP_ALL, STEP_OR_RESET, STEP_UNMASKED, advance, advance_one
-from crl_envs.classic.setup import out_of_range, setup_of
-from crl_envs.classic.specs import PENDULUM, SPECS, Spec
+from crl_envs.classic.setup import out_of_order, out_of_range, setup_of
+from crl_envs.classic.specs import HUGE, PENDULUM, SPECS, Spec
 from crl_envs.errors import ActionError, ScenarioError, TaskError, unknown
 from crl_envs.scenario.model import Task
 from crl_envs.scenario.values import as_fields, as_number
 
 _INTEGERS = (int, np.integer)
+_FLOAT32 = np.dtype(np.float32)
+_Shortcut = tuple[Callable[[float], None], float, float]
+"""Gives a parameter one value in every copy, with the least and the greatest that it may have."""
 _SAVED = ("state", "params", "elapsed", "rng")
 
 
@@ -27,10 +32,10 @@ class ClassicCopies(Copies):
         self._groups = np.zeros(-(-num_envs // LANES), kernels.GROUP)
         self._everyone, self._no_actions = np.ones(num_envs, bool), np.zeros(num_envs)
         self._no_rows = np.empty((0, 0), np.float32)
-        self._columns: dict[str, tuple[NDArray[np.float64], float, float]] = {}
+        self._shortcuts: dict[str, _Shortcut] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_columns": {}}  # A copied view would no longer look at the groups.
+        return {**self.__dict__, "_shortcuts": {}}  # A copied view would no longer look at the groups.
 
     @property
     def _spec(self) -> Spec:
@@ -56,20 +61,22 @@ class ClassicCopies(Copies):
 
     def load(self, task: Task, in_place: bool = False) -> None:
         setup, groups = setup_of(task), self._groups
+        if self._shortcuts and setup.spec is not self._spec:
+            self._shortcuts = {}
         self._task, self.spaces = task, setup.spaces
         self._width, self._discrete = len(setup.sensors), bool(setup.spec.controls)
-        self._action_shape = (self.num_envs,) if self._discrete else (self.num_envs, 1)
+        self._lone_shape = () if self._discrete else (1,)
+        self._action_shape = (self.num_envs, *self._lone_shape)
         self._action_kinds = "iub" if self._discrete else "fiub"
-        self._columns = {}
         groups["params"][:, : len(setup.values)] = np.array(setup.values)[:, None]
         groups["controls"][:, : len(setup.controls)] = setup.controls
         groups["sensors"][:, : self._width] = setup.sensors
         groups["kind"], groups["num_actions"] = setup.spec.kind, len(setup.spec.controls)
         groups["time_limit"] = setup.time_limit
-        self._set_start({})
+        groups["start"] = self._start_bounds({})
 
-    def _set_start(self, options: dict[str, Any]) -> None:
-        """Bound the first state, by the reset options of Gymnasium's env where they are given."""
+    def _start_bounds(self, options: dict[str, Any]) -> NDArray[np.float64]:
+        """The bounds of the first state, by the reset options of Gymnasium's env where they are given."""
         start = np.zeros((4, 2))
         start[: len(self._spec.start)] = self._spec.start
         drawn = start[:, 0] < start[:, 1]
@@ -80,7 +87,9 @@ class ClassicCopies(Copies):
                 start[names.index(name)] = -number, number
             else:
                 start[drawn, names.index(name)] = number
-        self._groups["start"] = start
+        if options and not ((start[:, 0] <= start[:, 1]).all() and abs(start).max() <= HUGE):
+            raise ScenarioError(f"{options} gives no range within ±{HUGE:g} to start from", "options")
+        return start
 
     def _by_copy(self, lanes: NDArray[Any]) -> NDArray[Any]:
         """A field of the groups with one row for each copy."""
@@ -98,7 +107,10 @@ class ClassicCopies(Copies):
     @state.setter
     def state(self, value: NDArray[np.float64]) -> None:
         size = len(self._spec.start)
-        self._store(self._groups["state"][:, :size], np.broadcast_to(value, (self.num_envs, size)))
+        state = self._numbers(value, (self.num_envs, size), "state")
+        if not (abs(state) <= HUGE).all():
+            raise ScenarioError(f"must lie within ±{HUGE:g}, got {value!r:.80}", "state")
+        self._store(self._groups["state"][:, :size], state)
 
     @property
     def params(self) -> dict[str, NDArray[np.float64]]:
@@ -106,25 +118,51 @@ class ClassicCopies(Copies):
         table = self._by_copy(self._groups["params"]).T
         return {name: table[i] for i, (name, item) in enumerate(self._spec.parameters.items()) if not item.choices}
 
-    def _column(self, name: str) -> tuple[NDArray[np.float64], float, float]:
+    def _column(self, name: str) -> int:
         parameters = self._spec.parameters
         if name not in parameters or parameters[name].choices:
             raise ScenarioError(unknown("numeric parameter", name, self.params), "params")
-        lanes = self._groups["params"][:, list(parameters).index(name)]
-        self._columns[name] = lanes, parameters[name].low, parameters[name].high
-        return self._columns[name]
+        return list(parameters).index(name)
+
+    def _shortcut(self, name: str) -> _Shortcut:
+        lanes, parameter = self._groups["params"][:, self._column(name)], self._spec.parameters[name]
+        fill = partial(setitem, lanes[0].data, 0) if self.num_envs == 1 else lanes.fill
+        return fill, parameter.low, parameter.high
+
+    def _numbers(self, value: Any, shape: tuple[int, ...], place: str) -> NDArray[np.float64]:
+        try:
+            return np.broadcast_to(np.asarray(value).astype(np.float64, casting="same_kind"), shape)
+        except (TypeError, ValueError):
+            raise ScenarioError(f"expected numbers that fit the shape {shape}, got {value!r:.80}", place) from None
 
     def set_params(self, values: Mapping[str, Any]) -> None:
+        """Drift calls this at every step, so plain numbers for parameters that were set before take a short way."""
+        shortcuts = self._shortcuts
         for name, value in values.items():
-            lanes, low, high = self._columns.get(name) or self._column(name)
-            if type(value) is float and low <= value <= high:
-                lanes.fill(value)
-                continue
-            numbers = np.broadcast_to(np.asarray(value, np.float64), self.num_envs)
-            legal = (numbers >= low) & (numbers <= high)
-            if not legal.all():
-                raise out_of_range(name, self._spec.parameters[name], numbers[~legal][0])
-            self._store(lanes, numbers)
+            known = shortcuts.get(name)
+            if known is None or type(value) is not float or not known[1] <= value <= known[2]:
+                return self._set_with_checks(values)
+        for name, value in values.items():
+            shortcuts[name][0](value)
+        return None
+
+    def _set_with_checks(self, values: Mapping[str, Any]) -> None:
+        """Sets all the values, or none."""
+        spec, columns = self._spec, {name: self._column(name) for name in values}
+        given = {name: self._numbers(value, (self.num_envs,), f"params.{name}") for name, value in values.items()}
+        for name, numbers in given.items():
+            parameter = spec.parameters[name]
+            if not (legal := (numbers >= parameter.low) & (numbers <= parameter.high)).all():
+                raise out_of_range(name, parameter, numbers[~legal][0])
+        ordered = [pair for pair in spec.ordered if given.keys() & pair]
+        after = self.params | given if ordered else given
+        for lesser, greater in ordered:
+            if (crossed := after[lesser] > after[greater]).any():
+                raise out_of_order(lesser, greater, after[greater][crossed][0])
+        for name, numbers in given.items():
+            self._store(self._groups["params"][:, columns[name]], numbers)
+            if not any(name in pair for pair in ordered):
+                self._shortcuts[name] = self._shortcut(name)
 
     def _seed(self, mask: Mask, seeds: Seeds) -> None:
         if isinstance(seeds, range) and seeds.stop < 2**63:
@@ -146,7 +184,7 @@ class ClassicCopies(Copies):
     def _advance(self, mode: int, actions: Any, mask: Mask, restarted: NDArray[np.float32]) -> Stepped:
         count, pushes = self.num_envs, self._no_actions
         if mode != RESET_MASKED:
-            pushes = np.asarray(actions)
+            pushes = actions if type(actions) is np.ndarray else as_array(self.spaces.action, actions)
             if pushes.shape != self._action_shape or pushes.dtype.kind not in self._action_kinds:
                 self._fail(kernels.BAD_ACTION, actions)
             pushes = pushes.astype(np.float64).ravel()
@@ -160,12 +198,12 @@ class ClassicCopies(Copies):
     ) -> Batch:
         mask = self._everyone if mask is None else mask
         if options:
-            self._set_start(options)
+            self._groups["start"] = self._start_bounds(options)
         if seeds is not None:
             self._seed(mask, seeds)
         observations = self._advance(RESET_MASKED, None, mask, self._no_rows)[0]
         if options:
-            self._set_start({})
+            self._groups["start"] = self._start_bounds({})
         return observations
 
     def step(self, actions: Batch, skip: Mask | None = None) -> Stepped:
@@ -183,14 +221,11 @@ class ClassicCopies(Copies):
         return observations, rewards, terminated, truncated, reached
 
     def step_one(self, action: Any) -> tuple[Any, float, bool, bool]:
-        if self._discrete and isinstance(action, _INTEGERS):
-            push = float(action)
-        elif not self._discrete and type(action) is np.ndarray and action.shape == (1,) and action.dtype.kind == "f":
-            push = action.item()
-        else:
+        push = action.item() if type(action) is np.ndarray and action.shape == self._lone_shape else action
+        if not (isinstance(push, _INTEGERS) if self._discrete else type(push) is float and push is not action):
             return super().step_one(action)
-        observation = np.empty(self._width, np.float32)
-        reward, flags = advance_one(self._groups, push, observation)
+        observation = np.empty(self._width, _FLOAT32)
+        reward, flags = advance_one(self._groups, float(push), observation)
         if flags > 3:
             self._fail(flags, [action])
         return observation, reward, flags & 1 == 1, flags > 1

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from crl_envs.backends.copies import TaskSpaces
-from crl_envs.classic.specs import ACROBOT, SPECS, Bounds, Parameter, Spec
+from crl_envs.classic.specs import ACROBOT, HUGE, SPECS, Bounds, Parameter, Spec
 from crl_envs.errors import ScenarioError, unknown
 from crl_envs.scenario.model import Task
 from crl_envs.scenario.schedules import Function, Schedule
@@ -38,6 +38,10 @@ def out_of_range(name: str, parameter: Parameter, value: object) -> ScenarioErro
     return ScenarioError(f"must {rule} and at most {parameter.high:g}, got {value}", f"params.{name}")
 
 
+def out_of_order(lesser: str, greater: str, limit: float) -> ScenarioError:
+    return ScenarioError(f"must not exceed {greater} ({limit:g})", f"params.{lesser}")
+
+
 def _range_of(name: str, parameter: Parameter, value: Any) -> tuple[float, float]:
     place = f"params.{name}"
     if parameter.choices:
@@ -54,7 +58,9 @@ def _range_of(name: str, parameter: Parameter, value: Any) -> tuple[float, float
     # A function's values are checked as they come; any other schedule must be unable to leave the range.
     if isinstance(value, Function):
         return max(low, parameter.low), min(high, parameter.high)
-    if (low < parameter.low and parameter.low > -1e9) or (high > parameter.high and parameter.high < 1e9):
+    # A walk needs no bound on a side where the physics has none.
+    least, most = (math.copysign(HUGE, end) if math.isinf(end) else end for end in (low, high))
+    if least < parameter.low or most > parameter.high:
         raise out_of_range(name, parameter, f"a schedule that can reach from {low:g} to {high:g}")
     return low, high
 
@@ -108,7 +114,7 @@ def setup_of(task: Task) -> Setup:
     for lesser, greater in spec.ordered:
         unbounded = any(isinstance(task.params.get(name), Function) for name in (lesser, greater))
         if ranges[lesser][1] > ranges[greater][0] and not unbounded:
-            raise ScenarioError(f"must not exceed {greater} ({ranges[greater][0]:g})", f"params.{lesser}")
+            raise out_of_order(lesser, greater, ranges[greater][0])
     bounds = spec.sensor_bounds(ranges)
     sensors = _permutation(task, "observation_permutation", len(bounds))
     noisy = ranges["observation_noise"][1] > 0

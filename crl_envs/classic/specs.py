@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 CARTPOLE, PENDULUM, ACROBOT, MOUNTAIN_CAR, MOUNTAIN_CAR_CONTINUOUS = range(5)
 _TINY = 1e-9
-_HUGE = 1e9
+HUGE = 1e9
 
 
 class Parameter(NamedTuple):
     """A real number from `low` to `high` or, with `choices`, one of those, which the kernel gets as its index."""
 
     default: float
-    low: float = -_HUGE
-    high: float = _HUGE
+    low: float = -HUGE
+    high: float = HUGE
     choices: tuple[str | bool, ...] = ()
 
 
@@ -52,7 +52,7 @@ class Spec:
     @property
     def parameters(self) -> dict[str, Parameter]:
         """All that the kernel holds for each copy. Action noise is a probability where actions are discrete."""
-        action_noise = Parameter(0.0, 0.0, 1.0 if self.controls else _HUGE)
+        action_noise = Parameter(0.0, 0.0, 1.0 if self.controls else HUGE)
         return {"action_noise": action_noise, "observation_noise": Parameter(0.0, 0.0), **self.physics}
 
 

@@ -1,5 +1,6 @@
 """The values of a task's drifting parameters as its experience goes on."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ class Drift:
     """Works out the values for many ticks at once, on the guess that the clock keeps advancing by `stride`."""
 
     def __init__(self, task: Task, budget: int | None, stride: int) -> None:
-        self._arguments = task, budget, stride
+        self._arguments, self._stride = (task, budget, stride), stride
         self._curves = {name: schedule.curve(budget) for name, schedule in task.schedules.items()}
         # A user's function is asked only about steps that are really taken.
         exact = any(isinstance(schedule, Function) for schedule in task.schedules.values())
@@ -27,13 +28,17 @@ class Drift:
         return Drift, self._arguments
 
     def at(self, clock: int) -> dict[str, float]:
-        if clock not in self._ahead:
-            clocks = clock + self._offsets
-            self._ahead = {step: {} for step in clocks.astype(np.int64).tolist()}
-            for name, values in self.over(clocks).items():
-                for entry, value in zip(self._ahead.values(), values.tolist(), strict=True):
-                    entry[name] = value
-        return self._ahead[clock]
+        try:
+            return self._ahead[clock]
+        except KeyError:
+            pass
+        (first, column), *others = self.over(clock + self._offsets).items()
+        entries = [{first: value} for value in column.tolist()]
+        for name, column in others:
+            for entry, value in zip(entries, column.tolist(), strict=True):
+                entry[name] = value
+        self._ahead = dict(zip(itertools.count(clock, self._stride), entries))
+        return entries[0]
 
     def over(self, clocks: Floats) -> dict[str, Floats]:
         """The values at each of some ascending step counts."""
