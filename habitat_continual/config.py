@@ -13,7 +13,9 @@ from omegaconf.errors import OmegaConfBaseException
 from crl_envs.errors import ScenarioError, located
 from crl_envs.generators.benchmark import DEFAULT_EVAL_EPISODES
 from crl_envs.generators.draws import RandomDuration
-from crl_envs.scenario.files import MAX_DEPTH, read_file, read_yaml, resolve_references
+from crl_envs.scenario.files import read_file, read_yaml
+from crl_envs.scenario.limits import MAX_DEPTH
+from crl_envs.scenario.references import resolve_references
 from crl_envs.scenario.stored import FORMAT, SETTINGS
 from crl_envs.scenario.values import as_count, as_fields, as_seed, as_text
 from crl_envs.scenario.written import TEXT_KEYS

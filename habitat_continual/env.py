@@ -22,8 +22,9 @@ from habitat_continual.simulator import NoPointError, Simulator
 from habitat_continual.tasks import TASKS, HabitatTask, State
 
 Observation = dict[str, NDArray[Any]]
-_STARTS, _TRIAL_STARTS = 200, 10
-"""A scene that passes its trial within the second number is all but sure to give every episode within the first."""
+_STARTS = 5000
+_TRIALS, _TRIAL_STARTS = 3, 50
+"""A scene that passes so many trials, each within so many starts, is all but sure never to run out of `_STARTS`."""
 _RENDER_WIDTH = 256
 _NEAR_ENOUGH = 0.5
 
@@ -59,7 +60,8 @@ class HabitatEnv(gym.Env[Observation, int]):
         self._is_running = self._has_switched = False
         self.reconfigure(**params)
         try:
-            self._start(np.random.default_rng(0), _TRIAL_STARTS)
+            for trial in range(_TRIALS):
+                self._start(np.random.default_rng(trial), _TRIAL_STARTS)
         except NoPointError as error:
             raise ScenarioError(str(error), "task") from None
 
@@ -78,7 +80,7 @@ class HabitatEnv(gym.Env[Observation, int]):
             entry = TASKS.described(given.task)
         task = self.task if entry == self._task_entry else TASKS.build(entry)
         actions = ACTIONS.each(task.actions if given.actions is None else given.actions, ACTIONS.build, "actions")
-        sensors = Sensors(given, task)
+        sensors = Sensors(given, task, scene)
         if given.checksum is not None and checksum_of(scene) != given.checksum:
             raise ScenarioError("is not the file that this scenario was built with: its checksum differs", source=scene)
         is_new = self._params is None or given.backend != self.sim.backend

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from crl_envs.errors import ScenarioError
 from crl_envs.scenario.values import as_choice
-from habitat_continual.mesh import Point
+from habitat_continual.homes.building import PREFIX
+from habitat_continual.mesh import CATEGORIES, Point
 from habitat_continual.options import check_positive
 from habitat_continual.props import SHAPES
 from habitat_continual.simulator import Simulator, camera_of
@@ -26,6 +27,7 @@ _VECTORS = {
     "object_goal": ([0] * len(SHAPES), [1] * len(SHAPES)),
 }
 SENSORS = (*_IMAGE_OF, *_VECTORS)
+_LARGEST_DATASET_ID = 0xFFFF
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,11 @@ def sensors_for(chosen: Sequence[str] | None, tasks: Sequence[HabitatTask]) -> l
 
 
 class Sensors:
-    def __init__(self, options: SimulatorOptions, task: HabitatTask) -> None:
+    def __init__(self, options: SimulatorOptions, task: HabitatTask, scene: str) -> None:
         check_positive(options, "max_depth", "sensor_height")
+        # Learners divide an image by its upper bound, so a loose one would leave them blind.
+        has_own_ids = options.backend == "habitat" and not scene.startswith(PREFIX)
+        self._largest_label = _LARGEST_DATASET_ID if has_own_ids else len(CATEGORIES) - 1
         self._names, self._max_depth = sensors_for(options.sensors, [task]), np.float32(options.max_depth)
         images = list(dict.fromkeys(_IMAGE_OF[name] for name in self._names if name in _IMAGE_OF))
         self.camera = camera_of(options.resolution, options.hfov, images)
@@ -67,7 +72,7 @@ class Sensors:
             "rgb": (0, 255, (*size, 3), np.uint8),
             "depth": (0, 255, (*size, 1), np.uint8),
             "depth_metres": (0, self._max_depth, (*size, 1), np.float32),
-            "semantic": (0, np.iinfo(np.int32).max, (*size, 1), np.int32),
+            "semantic": (0, self._largest_label, (*size, 1), np.int32),
             **{name: tuple(np.array(bound, np.float32) for bound in bounds) for name, bounds in _VECTORS.items()},
         }
         return spaces.Dict({name: spaces.Box(*makers[name]) for name in self._names})  # type: ignore[arg-type]

@@ -98,10 +98,14 @@ class Simulator:
         self.position, self.yaw, self.collided = _as_point(position, "position"), as_number(yaw, "yaw"), False
 
     def turn(self, radians: float) -> None:
+        if not math.isfinite(radians):
+            raise TaskError(f"cannot turn by {radians}")
         self.yaw, self.collided = math.remainder(self.yaw + radians, math.tau), False
 
     def destination(self, forward: float, left: float = 0.0, yaw: float | None = None) -> Point:
         """Where `move` would end, were the agent facing `yaw`."""
+        if not math.isfinite(forward + left):
+            raise TaskError(f"cannot move {forward} ahead and {left} to the left")
         (x, y, z), yaw = self.position, self.yaw if yaw is None else yaw
         sin, cos = math.sin(yaw), math.cos(yaw)
         return self._world.slide(self.position, (x - forward * sin - left * cos, y, z - forward * cos + left * sin))

@@ -208,4 +208,5 @@ class Exploration(HabitatTask):
         return self.cell_reward * self._is_new
 
     def outcomes(self, state: State) -> dict[str, float]:
-        return {"success": float(state.success), "coverage": min(len(self._visited) * self._share_of_cell, 1.0)}
+        """No `success`: it would be averaged with navigation's, and then not match the SPL beside it."""
+        return {"coverage": min(len(self._visited) * self._share_of_cell, 1.0)}

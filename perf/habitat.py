@@ -12,7 +12,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,9 @@ ROUNDS, SCAN_TRIANGLES = 5, 500_000
 NAMES = ("move_forward", "turn_left", "turn_right")
 Race = Callable[[list[int]], float]
 """Plays the actions, and gives the seconds that it took."""
+QUIET_AND_HEADLESS = {"EGL_PLATFORM": "surfaceless", "MAGNUM_LOG": "quiet", "HABITAT_SIM_LOG": "quiet"}
+HELD: list[Any] = []
+"""The bare simulator, in the process that runs it."""
 
 
 def ours(scenes: list[str], resolution: int, backend: str = "embedded") -> Race:
@@ -50,32 +52,26 @@ def ours(scenes: list[str], resolution: int, backend: str = "embedded") -> Race:
     return play
 
 
-@cache
-def bare_simulator() -> list[Any]:
-    os.environ.setdefault("EGL_PLATFORM", "surfaceless")
-    os.environ.setdefault("MAGNUM_LOG", "quiet")
-    os.environ.setdefault("HABITAT_SIM_LOG", "quiet")
-    return []
-
-
 def bare(files: list[str], starts: list[Any], resolution: int, actions: list[int]) -> float:
     """Runs in a process of its own, since two simulators cannot share one. Loading a scene is not timed."""
-    held, seconds = bare_simulator(), 0.0
     import habitat_sim
+    import magnum
 
+    seconds = 0.0
     for index, (file, start) in enumerate(zip(files, starts, strict=True)):
         settings, sensors = habitat_sim.SimulatorConfiguration(), []
         settings.scene_id, settings.gpu_device_id, settings.load_semantic_mesh = file, -1, False
         for kind in ("COLOR", "DEPTH"):
             sensors.append(spec := habitat_sim.CameraSensorSpec())
             spec.uuid, spec.sensor_type, spec.resolution = kind, getattr(habitat_sim.SensorType, kind), [resolution] * 2
+            spec.position = magnum.Vector3(0, 1.25, 0)
         agent = habitat_sim.agent.AgentConfiguration(sensor_specifications=sensors)
         configuration = habitat_sim.Configuration(settings, [agent])
-        if held:
-            held[0].reconfigure(configuration)
+        if HELD:
+            HELD[0].reconfigure(configuration)
         else:
-            held.append(habitat_sim.Simulator(configuration))
-        sim, navmesh = held[0], habitat_sim.NavMeshSettings()
+            HELD.append(habitat_sim.Simulator(configuration))
+        sim, navmesh = HELD[0], habitat_sim.NavMeshSettings()
         navmesh.set_defaults()
         sim.recompute_navmesh(sim.pathfinder, navmesh)
         sim.get_agent(0).set_state(habitat_sim.AgentState(np.array(start, np.float32)))
@@ -108,12 +104,14 @@ def write_scan(home: Path, path: Path) -> int:
     return len(mesh.faces)
 
 
-def switch_milliseconds(scenes: list[str]) -> float:
+def switch_milliseconds(scenes: list[str], backend: str) -> float:
     """The slowest step of a stream that returns to scenes in mid-episode at every step."""
-    config = {"task_iterator": {"steps": 200}, "scene_manager": {"scenes": scenes, "steps": 1}}
-    env, times = gym.make("ContinualEnv-v0", scenario=config), []
+    scenario = habitat_benchmark_generator(
+        simulator={"backend": backend}, task_iterator={"steps": 100}, scene_manager={"scenes": scenes, "steps": 1}
+    )
+    env, times = gym.make("ContinualEnv-v0", scenario=scenario), []
     env.reset(seed=0)
-    for _ in range(199):
+    for _ in range(99):
         start = time.perf_counter()
         env.step(1)
         times.append(time.perf_counter() - start)
@@ -128,9 +126,7 @@ def main(folder: Path, pool: ProcessPoolExecutor | None) -> None:
         ("Generated homes, 128 x 128", HOMES, files, 128, 4000, ROUNDS),
         (f"A scan of {triangles:,} triangles, 64 x 64", [str(scan)], [scan], 64, 600, 3),
     ]
-    print(
-        "| Steps per second | Embedded, through `gym.make` | habitat-sim, bare | Ratio | habitat-sim, through `gym.make` |"
-    )
+    print("| Steps per second | Embedded, `gym.make` | habitat-sim, bare | Ratio | habitat-sim, `gym.make` |")
     print("|---|--:|--:|--:|--:|")
     for title, scenes, paths, resolution, steps, rounds in cases:
         contenders = {"embedded": (ours(scenes, resolution), steps)}
@@ -144,11 +140,14 @@ def main(folder: Path, pool: ProcessPoolExecutor | None) -> None:
         if pool:
             cells = [f"{rates['bare']:,.0f}", f"{rates['embedded'] / rates['bare']:.1f}x", f"{rates['adapter']:,.0f}"]
         print(f"| {title} | {rates['embedded']:,.0f} | {' | '.join(cells)} |", flush=True)
-    slowest = switch_milliseconds([*HOMES, str(scan)])
+    slowest = switch_milliseconds([*HOMES, str(scan)], "embedded")
     print(f"\nThe slowest step with a switch to a scene already seen, the scan among them: {slowest:.2f} ms.")
+    if pool:
+        print(f"On habitat-sim, among the homes alone: {switch_milliseconds(HOMES, 'habitat'):.2f} ms.")
 
 
 if __name__ == "__main__":
+    os.environ.update(QUIET_AND_HEADLESS)
     has_peer = importlib.util.find_spec("habitat_sim") is not None
     if not has_peer:
         print("habitat-sim cannot be imported, so it is left out.\n")

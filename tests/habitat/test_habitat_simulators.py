@@ -90,6 +90,15 @@ def test_a_scene_without_a_ceiling_uses_its_floor(backend, tmp_path):
     assert sim.observe()["depth"][0, 32] == 0
 
 
+def test_a_move_that_is_not_a_number_is_refused(backend):
+    sim = open_simulator(FLAT, backend)
+    pose = sim.position, sim.yaw
+    for act in (sim.move, sim.turn):
+        with pytest.raises(TaskError, match="nan"):
+            act(math.nan)
+    assert (sim.position, sim.yaw) == pose
+
+
 def test_sampling_gives_up(backend):
     tried = []
     with pytest.raises(NoPointError, match=r"flat\.glb"):

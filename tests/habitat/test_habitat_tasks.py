@@ -8,14 +8,14 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from crl_envs.errors import ActionError, ScenarioError
-from habitat import extensions, scenes
+from habitat import extensions
+from habitat.agreement import WITH_STOP, followed, scene_named
 from habitat.scenes import BACKENDS, FLAT
-from habitat_continual import CATEGORIES, HabitatEnv, HabitatTask, PointNav, ShortestPathFollower, register_task
+from habitat_continual import CATEGORIES, HabitatEnv, HabitatTask, NoPointError, PointNav, register_task
 from habitat_continual.props import SHAPES
 from habitat_continual.sensors import SENSORS
 
 FORWARD, LEFT, RIGHT, STOP = range(4)
-WITH_STOP = ["move_forward", "turn_left", "turn_right", "stop"]
 
 
 @register_task("fixed_point")
@@ -30,32 +30,17 @@ class FixedPoint(PointNav):
     chosen = (3.8, 0, -2)
 
 
-def follow(env, seed):
-    follower, over = ShortestPathFollower(env), False
-    env.reset(seed=seed)
-    while not over:
-        _, _, terminated, truncated, info = env.step(follower.act())
-        over = terminated or truncated
-    return info["outcomes"]
-
-
 def trace(env, seed, steps=20):
     actions = np.random.default_rng(0).integers(env.action_space.n, size=steps)
     return [env.reset(seed=seed), *(env.step(action) for action in actions)]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("scene", ["home:2", "home:13", FLAT, "duplex", "clutter"])
+@pytest.mark.parametrize("scene", ["home:2", "home:13", FLAT, "duplex.glb", "clutter.ply"])
 def test_a_shortest_path_follower_succeeds(backend, scene, tmp_path):
-    if hasattr(scenes, scene):
-        scene = scenes.saved(getattr(scenes, scene)(), tmp_path / "scene.glb")
-    tasks = [{"type": "point_nav", "difficulty": "hard"}, {"type": "object_nav", "difficulty": "medium"}]
-    for task, actions in zip(tasks, (WITH_STOP, None), strict=True):
-        sensors = ["goal", "object_goal"]
-        env = gym.make("HabitatTask-v0", scene=scene, backend=backend, task=task, actions=actions, sensors=sensors)
-        results = [follow(env, seed) for seed in range(20)]
-        assert all(result["success"] for result in results)
-        assert np.mean([result["spl"] for result in results]) > 0.9
+    results = list(followed(scene_named(scene, tmp_path), backend, 10))
+    assert [result["success"] for result in results] == [1] * 20
+    assert np.mean([result["spl"] for result in results]) > 0.9
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -74,8 +59,31 @@ def test_a_goal_is_in_range_of_the_start_that_is_used(backend, difficulty, near,
 
 
 def test_a_scene_too_small_for_the_task_fails_at_once():
-    with pytest.raises(ScenarioError, match=r"no reachable goal from 10 starts in 'home:0:loft:1'"):
+    with pytest.raises(ScenarioError, match=r"no reachable goal from 50 starts in 'home:0:loft:1'"):
         HabitatEnv(scene="home:0:loft:1", task={"type": "point_nav", "min_distance": 8, "max_distance": 9})
+
+
+@register_task("choosy")
+class Choosy(HabitatTask):
+    """Accepts only a share of its starts."""
+
+    def __init__(self, share: float):
+        self.share = share
+
+    def on_episode_start(self, sim, rng):
+        if rng.random() > self.share:
+            raise NoPointError("not here")
+
+
+@pytest.mark.parametrize("share", [0.005, 0.01, 0.02, 0.04, 0.2])
+def test_a_task_with_few_good_starts_fails_at_once_or_never(share):
+    try:
+        env = HabitatEnv(task={"type": "choosy", "share": share}, sensors=["compass"])
+    except ScenarioError:
+        assert share < 0.2
+    else:
+        starts = {(env.reset(seed=seed), env.sim.position)[1] for seed in range(100)}
+        assert len(starts) == 100
 
 
 def test_the_step_that_reaches_the_goal_is_paid():
@@ -127,6 +135,7 @@ def test_the_sensors_by_hand():
     assert np.array_equal(seen["depth_metres"][..., 0], np.minimum(env.sim.observe()["depth"], 3))
     assert np.abs(seen["depth"] - seen["depth_metres"] * 85).max() <= 0.501
     assert seen["depth"].max() == 255
+    assert env.observation_space["semantic"].high.max() == len(CATEGORIES) - 1
 
 
 def test_object_nav_names_a_shape_and_hides_its_place():
