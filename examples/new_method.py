@@ -1,11 +1,10 @@
-"""A new continual-learning method, written once and run in our PPO and in Stable-Baselines3's."""
+"""A new continual-learning method, written once. From this folder it is also `--agent sb3-ppo+new_method:Distil`."""
 
 from dataclasses import dataclass
 
 from torch.distributions import kl_divergence
 
 from crl_baselines import Outputs, Plugin, PPOStrategy
-from crl_baselines.sb3 import SB3PPO
 from crl_envs import load_scenario
 
 
@@ -29,7 +28,9 @@ class Distil(Plugin):
             strategy.loss += self.strength * kl_divergence(Outputs(*old).distribution, new.distribution).mean()
 
 
-scenario = load_scenario("cartpole-5")
-for strategy in (PPOStrategy(), PPOStrategy(plugins=[Distil()]), SB3PPO(plugins=[Distil()])):
-    strategy.train(scenario.train_stream[:2])
-    print(type(strategy).__name__, strategy.plugins, strategy.eval(scenario.eval_stream[:2]))
+if __name__ == "__main__":
+    scenario = load_scenario("cartpole-5")
+    for plugins in ([], [Distil()]):
+        with PPOStrategy(plugins=plugins, activation_fn="relu", batch_size=1024) as strategy:
+            strategy.train(scenario.train_stream[:2])
+            print(plugins, strategy.eval(scenario.eval_stream[:2]))

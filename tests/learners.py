@@ -29,7 +29,7 @@ class Cue(gym.Env):
 
     def _show(self):
         self.sign = 1 if self.np_random.random() < 0.5 else -1
-        return np.float32([2 * self.sign] * 2 + [0.5 * self.sign * self.task] * 4)
+        return np.float32([2 * self.sign] * 2 + [0.25 * self.sign * self.task] * 4)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

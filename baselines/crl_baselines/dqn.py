@@ -62,7 +62,7 @@ class DQNStrategy(RLBaseStrategy[DQNSettings]):
         interval = settings.target_update_interval
         for _ in range(self.steps // interval - before // interval):
             self.sync_target()
-        for _ in range(0 if self.is_warming_up else settings.updates_between(before, self.steps)):
+        for _ in range(0 if self.is_warming_up else settings.updates_between(before, self.steps, self.progress >= 1)):
             batch = self.mixed(self.memory.sample(settings.batch_size, self.rng))
             self.minimize(TEMPORAL_DIFFERENCE, batch.observations, batch.tasks, batch.actions, self.targets(batch))
 

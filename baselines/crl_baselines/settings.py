@@ -162,9 +162,10 @@ class OffPolicySettings(Settings):
     """In steps."""
     max_grad_norm: float = number(10.0, low=1e-12)
 
-    def updates_between(self, before: int, steps: int) -> int:
-        """For a round that took the count of steps from `before` to `steps`."""
-        return self.gradient_steps or steps // self.steps_per_update - before // self.steps_per_update
+    def updates_between(self, before: int, steps: int, is_last: bool) -> int:
+        """For a round that took the count of steps from `before` to `steps`. An experience's last has at least one."""
+        due = steps // self.steps_per_update - before // self.steps_per_update
+        return self.gradient_steps or max(due, int(is_last))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -115,9 +115,9 @@ def test_boundaries_come_from_the_stream_however_learn_is_called(name, ours):
 @pytest.mark.parametrize("name", ["PPO", "DQN"])
 def test_replay_and_packnet_keep_the_first_task(name):
     def first_task(*plugins):
-        env, callback = make_vec_env(cues(steps=1200), 2, seed=0), PluginCallback(*plugins)
-        settings = {"ent_coef": 0.2, "batch_size": 16} if name == "PPO" else {"max_grad_norm": 10}
-        model = model_for(name, env, gamma=0.0, learning_rate=0.005, **settings).learn(2400, callback=callback)
+        env, callback = make_vec_env(cues(steps=640), 2, seed=0), PluginCallback(*plugins)
+        settings = {"ent_coef": 0.5, "batch_size": 16} if name == "PPO" else {"max_grad_norm": 10, "buffer_size": 16}
+        model = model_for(name, env, gamma=0.0, learning_rate=0.01, **settings).learn(1280, callback=callback)
         with callback.acting_as(0):
             return model.predict(np.float32([[-2, -2, 0, 0, 0, 0], [2, 2, 0, 0, 0, 0]]), deterministic=True)[0].tolist()
 

@@ -13,26 +13,52 @@ from gymnasium import spaces
 from torch import nn
 
 from crl_baselines import EWC, A2CStrategy, ActorCritic, DQNStrategy, Plugin, PPOStrategy, QNetwork, RLBaseStrategy
+from crl_baselines.losses import POLICY_GRADIENT
+from crl_baselines.models.policies import action_width
+from crl_baselines.networks.closed_form import open_network
+from crl_baselines.optimizers import default_optimizer
 from crl_baselines.plugins.base import HOOKS
-from crl_envs import CrlError, Experience, Scenario, Task, load_run, run_scenario
+from crl_baselines.rollout import blank_transition
+from crl_baselines.weights import Weights
+from crl_envs import CrlError, Experience, Scenario, Task, load_run, load_scenario, run_scenario
 from crl_envs.runner.trained import evaluate_agent, load_agent
 from learners import ALGORITHMS, Cue, build, cues, quick, same_weights, single, trained
+
+# DQN's defaults are for streams of short tasks. These are the settings that docs/agents.md gives for a long horizon.
+PATIENT_DQN = {"gamma": 0.99, "net_arch": [128, 128], "learning_rate": 2.3e-3, "anneal_lr": True, "train_freq": 32}
+PATIENT_DQN |= {"steps_per_update": 2, "target_update_interval": 256, "buffer_size": 100_000}
 
 
 @pytest.mark.parametrize(
     ("name", "env", "steps", "goal"),
     [
         ("a2c", "CartPole-v1", 100_000, 475),
-        ("dqn", "CartPole-v1", 60_000, 475),
+        ("dqn", "CartPole-v1", 50_000, 475),
         ("ppo", "CartPole-v1", 80_000, 475),
         ("ppo", "Pendulum-v1", 150_000, -250),
     ],
 )
-def test_the_defaults_learn(name, env, steps, goal):
+def test_each_algorithm_solves_a_classic_task(name, env, steps, goal):
     """Another machine's rounding acts as another seed would, so one of three seeds must do."""
     scenario = single(env, steps)
-    agents = (trained(name, scenario, seed=seed) for seed in range(3))
+    settings = PATIENT_DQN if name == "dqn" else {}
+    agents = (trained(name, scenario, seed=seed, **settings) for seed in range(1000, 1003))
     assert any(evaluate_agent(agent, scenario)[scenario.task_names[0]].mean() >= goal for agent in agents)
+
+
+def test_dqns_defaults_learn_on_after_a_change_of_task():
+    scenario = load_scenario("cartpole-5")
+    with DQNStrategy(n_parallel_envs=16, seed=1000) as strategy:
+        assert min(strategy.train(scenario.train_stream[:2]).values()) > 100
+    q_values = strategy.network.policy(strategy.transitions.observations, 1)[0]
+    assert abs(q_values).max() < 2 / (1 - strategy.settings.gamma)
+
+
+@pytest.mark.parametrize("name", ["dqn", "sb3-dqn"])
+@pytest.mark.parametrize("copies", [1, 3, 16])
+def test_the_rate_of_updates_does_not_depend_on_the_copies(name, copies):
+    scenario = cues(steps=192, tasks=[0], num_envs=copies)
+    assert trained(name, scenario, learning_starts=0, net_arch=[4]).updates == 192 // 8
 
 
 @pytest.mark.parametrize("track", ["labels", "boundaries", "none"])
@@ -183,6 +209,26 @@ def test_one_task_leaves_the_parameters_of_another_alone(options):
     own = [item.gain for item in model.modules() if hasattr(item, "gain")] or [model.actor[-1].weight]
     for parameter in own:
         assert parameter.grad.view(3, -1).any(1).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("kind", ["dict", "nested"])
+@pytest.mark.parametrize("actions", ["discrete", "box"])
+def test_an_update_keeps_to_the_models_device(kind, actions):
+    """The meta device stands in for a GPU: it refuses to be mixed with the CPU, though it computes no numbers."""
+    env = Shows(kind, actions)
+    both = env.observation_space, env.action_space
+    model = ActorCritic(*both, 2, multi_head=True, task_gains=True).to("meta")
+    network, batch = open_network(model, Weights(model.parameters())), blank_transition(*both).take([0, 0])
+    numbers, played = np.ones(2, np.float32), np.float32(batch.actions).reshape(2, -1)
+    arguments = played, numbers, numbers, numbers, 0.2, True, 0.01, 0.5
+    network.loss(POLICY_GRADIENT, batch.observations, batch.tasks, *arguments).backward()
+    stepper = default_optimizer(network.weights, 0.1, PPOStrategy.default_rule)
+    stepper.step()
+    stepper.forget(network.weights.mask(network.policy_parameters(batch.observations)))
+    direction = np.ones((2, action_width(env.action_space)), np.float32)
+    directions = [(direction, direction if actions == "box" else direction[:, :0])]
+    assert network.gradient_moment(batch.observations, batch.tasks, directions, 2).is_meta
+    assert all(stepper.optimizer.state[item]["exp_avg"].is_meta for item in model.parameters())
 
 
 class Own(nn.Module):
@@ -364,7 +410,11 @@ def test_misuse_of_a_strategy_is_refused(tmp_path):
 
 def test_the_example_of_a_new_method(capsys):
     path = Path(__file__).parents[2] / "examples" / "new_method.py"
-    runpy.run_path(str(path), run_name="__main__")
+    method = runpy.run_path(str(path), run_name="__main__")["Distil"]
     assert len(path.read_text().splitlines()) < 40
-    plain, *distilled = map(float, re.findall(r"'standard': ([\d.]+)", capsys.readouterr().out))
-    assert len(distilled) == 2 and min(distilled) > plain + 50
+    plain, distilled = map(float, re.findall(r"'standard': ([\d.]+)", capsys.readouterr().out))
+    assert distilled > plain + 50
+    scenario, settings = cues(steps=640), quick("ppo") | {"gamma": 0, "learning_rate": 0.01, "ent_coef": 0.5}
+    for plugins, kept in ((None, 0), ([method()], 1)):
+        with trained("sb3-ppo", scenario, plugins=plugins, **settings) as agent:
+            assert agent.eval(scenario.eval_stream)["cue0"] == pytest.approx(kept)

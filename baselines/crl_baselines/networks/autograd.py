@@ -62,7 +62,16 @@ class Network:
 
     @torch.no_grad()
     def predict(self, observations: Batch, tasks: Tasks) -> Arrays:
-        """The outputs as arrays. A large batch goes through in pieces, which bounds the memory that it takes."""
+        """The outputs as arrays, as the model gives them when it acts: without dropout, and learning no statistics.
+
+        A large batch goes through in pieces, which bounds the memory that it takes.
+        """
+        if self.model.training:
+            self.model.eval()
+            try:
+                return self.predict(observations, tasks)
+            finally:
+                self.model.train()
         if (size := size_of(observations)) <= _CHUNK:
             policy, values, log_std = (item.detach().cpu().numpy() for item in self.forward(observations, tasks))
             return policy, values, log_std.copy()

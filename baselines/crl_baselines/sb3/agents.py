@@ -84,7 +84,7 @@ class _Budgeted(Hosting):
         self._deliver()
         if agent.off_policy:
             agent.memory.add(agent.transitions)
-            model.gradient_steps = agent.settings.updates_between(self._steps_before, agent.steps)
+            model.gradient_steps = agent.settings.updates_between(self._steps_before, agent.steps, self._envs.finished)
             model.learning_starts = sys.maxsize if agent.is_warming_up else 0
         else:
             model.rollout_buffer.live = np.array(self._live)

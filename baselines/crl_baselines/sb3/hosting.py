@@ -29,7 +29,7 @@ class Hosting(BaseCallback):
 
     def __init__(self, host: Host) -> None:
         super().__init__()
-        self.host, self._installed, self._awaits_backward = host, ExitStack(), False
+        self.host, self._installed, self._awaits_backward, self._is_finite = host, ExitStack(), False, True
         self._rollout: Rollout | None = None
 
     def _record(self) -> None:
@@ -96,9 +96,11 @@ class Hosting(BaseCallback):
     def _after_backward(self) -> None:
         with torch.enable_grad():
             self.host.call("after_backward")
+        # Clipping comes next, and would turn a gradient whose norm overflows into zeros.
+        self._is_finite = math.isfinite(self.host.stepper.gradient_norm())
 
     def _before_step(self, *arguments: object) -> None:
-        if not math.isfinite(self.host.stepper.gradient_norm()):
+        if not self._is_finite:
             self._installed.close()
             raise self.host.not_finite("gradient of the loss")
         self.host.call("before_update")
@@ -119,7 +121,7 @@ class Hosting(BaseCallback):
         self._shadow(optimizer, "zero_grad", self._zero_grad)
         undo.enter_context(optimizer.register_step_pre_hook(self._before_step))
         undo.enter_context(optimizer.register_step_post_hook(self._after_step))
-        for parameter in host.weights.parameters if host.hooks["after_backward"] else ():
+        for parameter in host.weights.parameters:
             undo.enter_context(parameter.register_post_accumulate_grad_hook(self._on_gradient))
         if samples:
             self._shadow(self.model.replay_buffer, "sample", self._sample)
