@@ -10,6 +10,7 @@ import importlib.util
 import time
 from statistics import fmean, stdev
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -26,6 +27,7 @@ SETTINGS = {
 }
 COPIES = {"A2C": 8, "DQN": 1, "PPO": 16}
 STEPS = {"A2C": 20_480, "DQN": 5_120, "PPO": 30_720}
+TASKS = 24
 STRATEGIES = {"A2C": A2CStrategy, "DQN": DQNStrategy, "PPO": PPOStrategy}
 
 
@@ -34,13 +36,17 @@ def stream(steps, tasks=1):
     return Scenario.from_experiences("cartpole", experiences)
 
 
+def strategy_for(name, model=None, **options):
+    extras = {"double_dqn": False} if name == "DQN" else {"normalize_reward": False}
+    return STRATEGIES[name](model, n_parallel_envs=COPIES[name], **options, **SETTINGS[name], **extras)
+
+
 def ours(name, scenario, plugins=(), seed=0, autograd=False):
     """Steps per second, and the mean return of the last 100 episodes."""
-    model, extras = None, {"double_dqn": False} if name == "DQN" else {"normalize_reward": False}
+    model = None
     if autograd:  # A subclass stands for a model of the user's own.
         model = type("Own", (QNetwork if name == "DQN" else ActorCritic,), {})(*layout_of(scenario).spaces)
-    options = {"plugins": plugins, "n_parallel_envs": COPIES[name], "seed": seed}
-    with STRATEGIES[name](model, **options, **SETTINGS[name], **extras) as strategy:
+    with strategy_for(name, model, plugins=plugins, seed=seed) as strategy:
         began = time.process_time()
         returns = strategy.train(scenario.train_stream)
         return strategy.steps / (time.process_time() - began), fmean(returns.values())
@@ -63,19 +69,28 @@ def peer(name, steps, seed=0):
 def print_speeds(has_peer):
     print("| Algorithm | Copies | Ours | Ours, by autograd | Stable-Baselines3 | Ratio |\n|---|--:|--:|--:|--:|--:|")
     for name, steps in STEPS.items():
-        fast, slow = (max(ours(name, stream(steps), autograd=way)[0] for _ in range(2)) for way in (False, True))
+        fast = max(ours(name, stream(steps))[0] for _ in range(2))
+        slow = ours(name, stream(steps), autograd=True)[0]
         theirs = max(peer(name, steps)[0] for _ in range(2)) if has_peer else float("nan")
         print(f"| {name} | {COPIES[name]} | {fast:,.0f} | {slow:,.0f} | {theirs:,.0f} | {fast / theirs:.1f}x |")
 
 
 def print_overheads():
+    """The three agents take turns, task by task, so that a change in the machine's pace hits all alike."""
     print("\n| Algorithm | Tasks | Time added by EWC | Time added by replay |\n|---|--:|--:|--:|")
     for name, steps in STEPS.items():
-        for tasks in (3, 12):
-            scenario = stream(6 * steps // tasks, tasks)
-            rounds = [[ours(name, scenario, plugins)[0] for plugins in ([], [EWC()], [Replay()])] for _ in range(2)]
-            plain, ewc, replay = map(max, zip(*rounds, strict=True))
-            print(f"| {name} | {tasks} | {plain / ewc - 1:.0%} | {plain / replay - 1:.0%} |")
+        strategies = [strategy_for(name, plugins=plugins) for plugins in ([], [EWC()], [Replay()])]
+        seconds = np.zeros((TASKS, len(strategies)))
+        for task, experience in enumerate(stream(steps * 3 // 5, TASKS).train_stream):
+            for index, strategy in enumerate(strategies):
+                began = time.process_time()
+                strategy.train(experience)
+                seconds[task, index] = time.process_time() - began
+        for first, last in ((2, 10), (TASKS - 8, TASKS)):
+            plain, ewc, replay = seconds[first - 1 : last].sum(0)
+            print(f"| {name} | {first} to {last} | {ewc / plain - 1:.0%} | {replay / plain - 1:.0%} |")
+        for strategy in strategies:
+            strategy.close()
 
 
 def print_returns(seeds):

@@ -220,6 +220,32 @@ def scale_rewards(
 
 
 @_compiled
+def reservoir_places(draws: Array, seen: int, capacity: int) -> tuple[Array, Array]:
+    """The places that a reservoir gives up, and the rows that take them. Where two draw one place, the later wins."""
+    winners = {}
+    for row in range(len(draws)):
+        place = seen + row if seen + row < capacity else int(draws[row] * (seen + row + 1))
+        if place < capacity:
+            winners[place] = row
+    found = np.empty((2, len(winners)), np.intp)
+    for i, (place, row) in enumerate(winners.items()):
+        found[0, i], found[1, i] = place, row
+    return found[0], found[1]
+
+
+@_compiled
+def rows_outside(draws: Array, groups: Array, group: int, wanted: int) -> Array:
+    """Turn uniform draws into rows of `groups`, and keep the first `wanted` that are not of `group`."""
+    rows, count = np.empty(wanted, np.intp), 0
+    for draw in draws:
+        row = int(draw * len(groups))
+        if count < wanted and groups[row] != group:
+            rows[count] = row
+            count += 1
+    return rows[:count]
+
+
+@_compiled
 def through_activation(gradient: Array, output: Array, relu: bool) -> None:
     """Carry `gradient` back through a ReLU or a tanh, in place."""
     flat, outputs, zero, one = gradient.reshape(-1), output.reshape(-1), np.float32(0), np.float32(1)

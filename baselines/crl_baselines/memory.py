@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from crl_baselines.frames import FrameColumn, FramePool, has_frames
-from crl_baselines.kernels import Array
+from crl_baselines.kernels import Array, reservoir_places
 from crl_baselines.networks.autograd import size_of, take
 from crl_baselines.rollout import Transitions
 from crl_envs.batches import Batch, arrays_in, map_arrays
@@ -15,6 +15,10 @@ from crl_envs.errors import AgentError
 def draw(rng: np.random.Generator, limit: int, count: int) -> Array:
     """`count` whole numbers below `limit`, in a third of the time that `rng.integers` takes for a few."""
     return (rng.random(count) * limit).astype(np.intp)
+
+
+def _rows_of(columns: tuple[Any, ...], rows: Array) -> list[Batch]:
+    return [item.take(rows, 0) if type(item) is np.ndarray else take(item, rows) for item in columns]
 
 
 class Table:
@@ -48,7 +52,7 @@ class Table:
                 column[rows] = item
 
     def read(self, rows: Array) -> list[Batch]:
-        return [item.take(rows, 0) if type(item) is np.ndarray else take(item, rows) for item in self.columns]
+        return _rows_of(self.columns, rows)
 
     def _arrays(self) -> list[Array]:
         return [item.ids if isinstance(item, FrameColumn) else item for item in arrays_in(self.columns)]
@@ -91,18 +95,10 @@ class Reservoir(Table):
 
     def offer(self, items: tuple[Batch, ...], rng: np.random.Generator) -> Array:
         """Offer rows of the first columns, and return the places of those that were taken."""
-        count, seen = size_of(items[0]), self.seen
+        count = size_of(items[0])
+        taken, rows = reservoir_places(rng.random(count), self.seen, self.capacity)
         self.seen += count
-        numbers = np.arange(seen + 1, seen + count + 1)
-        places = rng.random(count) * numbers
-        if seen < self.capacity:
-            places = np.where(numbers <= self.capacity, numbers - 1, places)
-            self._size = min(self.seen, self.capacity)
-        rows = (places < self.capacity).nonzero()[0]
-        if len(rows) == 0:
-            return rows
-        # Where two rows draw one place, the later wins.
-        winners = dict(zip(places[rows].astype(np.intp).tolist(), rows.tolist(), strict=True))
-        taken, rows = np.array(list(winners)), np.array(list(winners.values()))
-        self._write(taken, tuple([take(item, rows) for item in items]))
+        self._size = min(self.seen, self.capacity)
+        if len(rows):
+            self._write(taken, tuple(_rows_of(items, rows)))
         return taken

@@ -184,6 +184,33 @@ def test_every_kind_of_observation(name, kind):
     )
 
 
+class TwoCues(gym.Env):
+    """Pays for the action that says whether the lit half of the image is the one that the vector points to."""
+
+    observation_space = spaces.Dict(image=spaces.Box(0, 255, (20, 20, 3), np.uint8), side=spaces.Box(-1, 1, (1,)))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        half, side = self.np_random.integers(2, size=2)
+        image, self.answer = np.zeros((20, 20, 3), np.uint8), half == side
+        image[10 * half : 10 * half + 10] = 255
+        self.seen = {"image": image, "side": np.float32([2 * side - 1])}
+        return self.seen, {}
+
+    def step(self, action):
+        return self.seen, float(action == self.answer), True, False, {}
+
+
+@pytest.mark.parametrize("name", ["a2c", "ppo", "dqn"])
+def test_an_image_and_a_vector_are_learned_from_together(name):
+    scenario = single(TwoCues, 2400, eval_episodes=30)
+    settings = {"dqn": {"learning_starts": 100, "steps_per_update": 16}, "ppo": {"n_steps": 16}}.get(name, {})
+    agent = trained(name, scenario, learning_rate=1e-3, **settings)
+    assert agent.model.network == "small_cnn"
+    assert evaluate_agent(agent, scenario)[scenario.task_names[0]].mean() == 1
+
+
 @pytest.mark.parametrize(
     "shape", [(7, 7, 3), (16, 16, 4), (4, 32, 32), (64, 64, 3), (4, 84, 84), (4, 84, 84, 1), (84, 84)]
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from crl_baselines.frames import has_frames
 from crl_baselines.host import Host
-from crl_baselines.kernels import Array
+from crl_baselines.kernels import Array, rows_outside
 from crl_baselines.losses import CLONING
 from crl_baselines.memory import Reservoir, draw
 from crl_baselines.networks.autograd import take
@@ -86,9 +86,7 @@ class Replay(Plugin):
             return np.empty(0, np.intp)
         if not self.relabel:
             return draw(self.rng, len(self.memory), wanted)
-        rows = draw(self.rng, len(self.memory), 4 * wanted)
-        others: Array = rows[self.memory.columns[2].take(rows) != self.group]
-        return others[:wanted]
+        return rows_outside(self.rng.random(4 * wanted), self.memory.columns[2][: len(self.memory)], self.group, wanted)
 
     def mix_batch(self, strategy: Host, batch: Transitions) -> Transitions:
         """It overwrites the first rows of `batch`, which are as random as any."""
