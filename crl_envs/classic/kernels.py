@@ -13,6 +13,7 @@ import numpy as np
 from numba import njit
 
 from crl_envs.classic.specs import ACROBOT, CARTPOLE, MOUNTAIN_CAR, PENDULUM
+from crl_envs.compiling import compiled
 
 LANES = 64
 GROUP = np.dtype(
@@ -46,10 +47,7 @@ Array: TypeAlias = Any
 
 # Nothing here allocates, so reference counting is off. There is no fast-math: rounding is the same on every CPU.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-
-
-def _compiled(function: _F) -> _F:
-    return cast(_F, njit(cache=True, **_OPTIONS)(function))
+_compiled = compiled(**_OPTIONS)
 
 
 def _inlined(function: _F) -> _F:

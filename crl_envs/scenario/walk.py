@@ -3,13 +3,14 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from crl_envs.compiling import compiled
 
 _CHUNK = 1 << 14
 
 
-@njit(cache=True)
+@compiled()
 def _accumulate(
     draws: NDArray[np.uint64],
     path: NDArray[np.float64],
