@@ -26,6 +26,7 @@ class ContinualEnv(gym.Env[Any, Any]):
             that reseed every episode.
         num_copies: how many such envs share the budgets, under another library's vector env.
         scale: multiplies every budget.
+        label_in_info: False leaves out `task_label`, for wrappers that turn every value of `info` into a tensor.
     """
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": FRAMES_PER_SECOND}

@@ -51,6 +51,7 @@ class Playback:
         rewind_on_seed: bool | None = None,
         num_copies: int = 1,
         scale: float = 1.0,
+        label_in_info: bool = True,
         track: str | None = None,
         observe: str | None = None,
         boundary: str | None = None,
@@ -72,6 +73,7 @@ class Playback:
         self.num_copies = as_count(num_copies, "num_copies")
         self.stride = num_envs * self.num_copies
         self._rewind_on_seed = None if rewind_on_seed is None else as_flag(rewind_on_seed, "rewind_on_seed")
+        self._label_in_info = as_flag(label_in_info, "label_in_info")
         self.cursor = Cursor(experiences, cycle)
         self.reveals_boundaries = self.scenario.track != "none"
         self.awaits_reset = True
@@ -155,6 +157,8 @@ class Playback:
         if self.drift:
             self.stage.copies.set_params(self.drift.at(cursor.steps))
         self.info = stream_info(self.scenario, cursor.index, task, cursor.finished)
+        if not self._label_in_info:
+            del self.info["task_label"]
         self.awaits_reset, self.changed = False, cursor.visit > 0 and self.reveals_boundaries
 
     def end_experience(self) -> bool:

@@ -157,3 +157,11 @@ def test_async_workers_know_the_ids_and_share_the_budget(context):
     ended = [envs.step(np.full(2, tick % 2))[4]["experience_ended"].all() for tick in range(10)]
     envs.close()
     assert ended == [False] * 9 + [True]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_label_can_be_left_out_of_the_info(mode):
+    envs = gym.make_vec("ContinualCartPole-v0", 2, autoreset_mode=mode, scale=1e-4, label_in_info=False)
+    for info in (envs.reset(seed=0)[1], *(envs.step([0, 1])[4] for _ in range(3))):
+        assert "task_id" in info
+        assert not {"task_label", "_task_label"} & {*info, *info.get("final_info", ())}
