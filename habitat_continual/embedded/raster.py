@@ -9,8 +9,9 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from crl_envs.compiling import compiled
 
 Array: TypeAlias = NDArray[Any]
 Vector: TypeAlias = tuple[float, float, float]
@@ -20,7 +21,7 @@ View: TypeAlias = tuple[float, float, float, float, float, float, float, float]
 LEAF = 8
 """Triangles in each leaf of the tree of boxes."""
 _NEAR = 1e-3
-kernel = njit(cache=True, error_model="numpy")
+kernel = compiled(error_model="numpy")
 
 
 @kernel
