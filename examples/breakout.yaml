@@ -4,6 +4,6 @@ experiences:
   - label: Breakout
     env: ALE/Breakout-v5
     params: {actions: [NOOP, RIGHT, LEFT], fire_on_reset: true, terminal_on_life_loss: true, clip_reward: true}
-    steps: 1M
-evaluation: {episodes: 20, every: 200k}
+    steps: 500k
+evaluation: {episodes: 20, every: 100k}
 num_envs: 16

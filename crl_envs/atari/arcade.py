@@ -8,11 +8,13 @@ Run as a module, this file is a helper: it answers pickled orders from its stand
 
 import os
 import pickle
+import select
 import subprocess
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 from crl_envs.atari.game import Game
 from crl_envs.atari.settings import Settings
@@ -23,6 +25,7 @@ from crl_envs.scenario.values import as_count
 PROCESSES_VARIABLE = "CRL_ATARI_PROCESSES"
 _FEWEST_COPIES_FOR_HELPERS = 4
 _MOST_PROCESSES = 16
+_WATCH_SECONDS = 1e-3
 
 Order = tuple[int, str, tuple[Any, ...]]
 """A copy's number, a method of `Game`, and its arguments."""
@@ -42,6 +45,16 @@ def _carry_out(games: dict[int, Game], orders: Iterable[Order]) -> list[Any]:
             games[index] = Game(arguments[0])
         results.append(getattr(games[index], method)(*arguments))
     return results
+
+
+def _next_message(pipe: IO[bytes]) -> Any:
+    """Watch the pipe for a moment before sleeping on it, because waking a process costs a tenth of a tick."""
+    if os.name == "posix":
+        watcher, deadline = select.poll(), time.perf_counter() + _WATCH_SECONDS
+        watcher.register(pipe, select.POLLIN)
+        while not watcher.poll(0) and time.perf_counter() < deadline:
+            os.sched_yield()
+    return pickle.load(pipe)
 
 
 class _Helper:
@@ -65,7 +78,7 @@ class _Helper:
 
     def receive(self) -> list[Any]:
         try:
-            results: list[Any] = pickle.load(self._answers)
+            results: list[Any] = _next_message(self._answers)
         except (EOFError, pickle.UnpicklingError):
             raise TaskError(
                 f"an Atari helper process ended with status {self._process.wait()}; "
@@ -130,7 +143,7 @@ def _serve() -> None:
     with suppress(EOFError, BrokenPipeError), open(os.dup(1), "wb") as answers:
         os.dup2(2, 1)
         while True:
-            pickle.dump(_carry_out(games, pickle.load(sys.stdin.buffer)), answers, pickle.HIGHEST_PROTOCOL)
+            pickle.dump(_carry_out(games, _next_message(sys.stdin.buffer)), answers, pickle.HIGHEST_PROTOCOL)
             answers.flush()
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from ale_py import ALEInterface
-from numba import njit
 from numpy.typing import NDArray
 
 from crl_envs.atari.settings import Settings
+from crl_envs.compiling import compiled
 
 Frame = bytes
 """Its pixels, which pass between processes faster than an array does."""
@@ -25,7 +25,7 @@ def _overlaps(source: int, target: int) -> tuple[Array, Array]:
     return firsts, np.take_along_axis(shares, firsts[:, None] + np.arange(width), axis=1).astype(np.uint16)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _shrink(a: Array, b: Array, tops: Array, heights: Array, lefts: Array, widths: Array, out: Array) -> None:
     """The brighter of two screens, averaged by area. The sums are whole numbers, so every CPU gives the same pixels."""
     size, (height, width) = len(out), a.shape

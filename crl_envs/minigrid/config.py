@@ -10,6 +10,8 @@ from crl_envs.scenario.values import as_choice, as_count, as_fields
 
 _UNITS = ("episodes", "steps")
 _NAMES = (*dict.fromkeys(task.label for task in TASKS.values()), *TASKS)
+COUNT_KEYS = ("num learn blocks", "default length", "length", *_NAMES)
+"""Read as they were typed, so that an ambiguous `20.000` is refused and does not pass for 20."""
 
 
 class Length(NamedTuple):

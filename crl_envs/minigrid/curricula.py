@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from crl_envs.curriculum import (
     simple_learn_block,
 )
 from crl_envs.curriculum.variant import validating
-from crl_envs.minigrid.config import Config, Length, read_config
+from crl_envs.minigrid.config import COUNT_KEYS, Config, Length, read_config
 from crl_envs.minigrid.tasks import TASKS
+from crl_envs.scenario.files import read_text, read_yaml
 
 
 def _variant(name: str, length: Length, seed: int) -> TaskVariant:
@@ -66,14 +68,16 @@ class _ConfiguredCurriculum(_Curriculum):
     DEFAULT_EVAL_BLOCK_LENGTH = 100
     DEFAULT_LEARN_BLOCKS = 3
 
-    def _read(self) -> Config:
+    def _read(self, data: Any) -> Config:
         with validating(source=str(self.config_file or "")):
             return read_config(
-                self.config, self.DEFAULT_LEARN_BLOCK_LENGTH, self.DEFAULT_BLOCK_LENGTH_UNIT, self.DEFAULT_LEARN_BLOCKS
+                data, self.DEFAULT_LEARN_BLOCK_LENGTH, self.DEFAULT_BLOCK_LENGTH_UNIT, self.DEFAULT_LEARN_BLOCKS
             )
 
     def validate(self) -> None:
-        self._read()
+        self._read(self.config)
+        if self.config_file is not None:
+            self._read(read_yaml(read_text(Path(self.config_file)), COUNT_KEYS) or {})
 
     def eval_block(self) -> EvalBlock:
         seeds = np.random.default_rng(self.eval_rng_seed).bit_generator
@@ -85,7 +89,7 @@ class MiniGridCondensed(_ConfiguredCurriculum):
     """One block of each variant, in a seeded order."""
 
     def learn_blocks(self) -> Iterable[LearnBlock]:
-        lengths = self._read().lengths
+        lengths = self._read(self.config).lengths
         return (self._learn_block(name, lengths[name]) for name in self._shuffled(list(TASKS)))
 
 
@@ -93,7 +97,7 @@ class MiniGridDispersed(_ConfiguredCurriculum):
     """Each variant's length is divided among several rounds, which are shuffled anew. An empty share is left out."""
 
     def learn_blocks(self) -> Iterable[LearnBlock]:
-        lengths, rounds = self._read()
+        lengths, rounds = self._read(self.config)
         for number in range(rounds):
             for name in self._shuffled(list(TASKS)):
                 if share := len(range(number, lengths[name].amount, rounds)):
@@ -106,7 +110,7 @@ class _SingleTaskExpert(_ConfiguredCurriculum):
     _NAME: str
 
     def learn_blocks(self) -> Iterable[LearnBlock]:
-        return [self._learn_block(self._NAME, self._read().lengths[self._NAME])]
+        return [self._learn_block(self._NAME, self._read(self.config).lengths[self._NAME])]
 
 
 # MiniGridSimpleCrossingS9N1 to MiniGridDoorKeyS7.

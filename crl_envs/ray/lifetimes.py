@@ -171,6 +171,10 @@ class _Farm:
             self._retire(list(self._slots.values()))
 
 
+def _room_on(node: Mapping[str, float], needs: Mapping[str, float]) -> int:
+    return min((int(node.get(name, 0) / need) for name, need in needs.items() if need > 0), default=1)
+
+
 @contextmanager
 def ray_player(workers: int | None, options: Mapping[str, Any]) -> Iterator[Any]:
     """Each lifetime reserves one CPU and `num_gpus`. `actor_options` go to Ray as they are."""
@@ -179,9 +183,11 @@ def ray_player(workers: int | None, options: Mapping[str, Any]) -> Iterator[Any]
     wanted = {"num_cpus": 1, "num_gpus": as_number(given.get("num_gpus", 0), "backend_options.num_gpus")}
     wanted |= as_fields(given.get("actor_options", {}), place="backend_options.actor_options")
     with ray_session(address) as ray:
-        resources = ray.cluster_resources()
-        needs = {"CPU": wanted["num_cpus"], "GPU": wanted["num_gpus"]}
-        room = min((int(resources.get(name, 0) / need) for name, need in needs.items() if need > 0), default=1)
-        if not room and not workers:
-            raise ClusterError(f"the Ray cluster has no room for {needs}; if it will grow, say how many workers to use")
+        needs = {"CPU": wanted["num_cpus"], "GPU": wanted["num_gpus"], **wanted.get("resources", {})}
+        room = sum(_room_on(node["Resources"], needs) for node in ray.nodes() if node["Alive"])
+        if not room and not (address and workers):
+            raise ClusterError(
+                f"no node of the Ray cluster has room for {needs}; if it will grow, give its address and the number of "
+                "workers"
+            )
         yield lambda jobs: _Farm(ray, jobs, workers or room, wanted).play()

@@ -96,6 +96,9 @@ class _Actors:
                 )
             self.close = weakref.finalize(self, stack.pop_all().close)
 
+    def __getstate__(self) -> NoReturn:
+        raise TypeError("a stream cannot be copied while its envs are on Ray")
+
     def call(self, messages: Mapping[int, bytes], timeout: float | None = None) -> list[tuple[bytes | None, Any]]:
         ray = self._ray
         if not self._lost and not (self.close.alive and ray.is_initialized()):
@@ -131,9 +134,6 @@ class RayCopies(Copies):
     @classmethod
     def describe(cls, task: Task) -> TaskSpaces:
         raise TypeError("only a back end describes tasks")
-
-    def __getstate__(self) -> NoReturn:
-        raise TypeError("a stream cannot be copied while its envs are on Ray")
 
     def _ask(self, order: Callable[[slice], Order], only: int | None = None, timeout: float | None = None) -> list[Any]:
         messages = {}

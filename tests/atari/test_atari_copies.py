@@ -291,5 +291,5 @@ def test_bad_tasks_are_refused(env, params, message):
 
 def test_a_missing_package_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
-    with pytest.raises(MissingExtraError, match=r"crl-envs\[atari\]"):
+    with pytest.raises(MissingExtraError, match="the 'atari' extra"):
         load_scenario("atari-keys")

@@ -111,5 +111,5 @@ def test_bad_tasks_are_refused(env, params, message):
 
 def test_a_missing_package_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "minigrid", None)
-    with pytest.raises(MissingExtraError, match=r"crl-envs\[minigrid\]"):
+    with pytest.raises(MissingExtraError, match="the 'minigrid' extra"):
         load_scenario("minigrid-3")

@@ -69,6 +69,8 @@ def test_dispersed_rounds_add_up_to_the_length(tmp_path):
         ("learn: {DoorKey: {unit: frames}}", "learn.DoorKey.unit"),
         ("learn: {DoorKey: {steps: 5}}", "learn.DoorKey: unknown key"),
         ("learn: {default length: 1.5}", "learn.default length"),
+        ("learn: {default length: 20.000}", "learn.default length"),
+        ("learn: {DoorKey: {length: 20.000}}", "learn.DoorKey.length"),
         ("learn: [1]", "learn: expected"),
         ("num learn blocks: true", "num learn blocks"),
     ],
