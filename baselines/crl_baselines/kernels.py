@@ -5,21 +5,17 @@ losses in torch, and the tests hold each pair equal.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from crl_envs.compiling import compiled
+
 Array: TypeAlias = NDArray[Any]
-_F = TypeVar("_F", bound=Callable[..., Any])
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
-
-
-def _compiled(function: _F) -> _F:
-    # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
-    return cast(_F, njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})(function))
+# Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
+_compiled = compiled(error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 @_compiled
