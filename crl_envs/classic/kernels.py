@@ -51,7 +51,8 @@ _compiled = compiled(**_OPTIONS)
 
 
 def _inlined(function: _F) -> _F:
-    return cast(_F, njit(forceinline=True, **_OPTIONS | {"no_cpython_wrapper": True})(function))
+    options: dict[str, Any] = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+    return cast(_F, njit(**options)(function))
 
 
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(8, 0, -1))

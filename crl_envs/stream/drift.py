@@ -1,6 +1,7 @@
 """The values of a task's drifting parameters as its experience goes on."""
 
 import itertools
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -47,5 +48,9 @@ class Drift:
 
 def held_values(scenario: Scenario, experience: Experience) -> dict[str, Floats]:
     """The still values of an evaluation's drifting parameters: episode `k` plays entry `k`, counted cyclically."""
-    points, horizon = min(experience.episodes or 1, _MOST_POINTS), scenario.horizons.get(experience.task)
-    return Drift(experience.task, horizon, 1).over(np.floor((np.arange(points) + 0.5) * (horizon or 0) / points))
+    return _held(experience.task, min(experience.episodes or 1, _MOST_POINTS), scenario.horizons.get(experience.task))
+
+
+@lru_cache(maxsize=128)  # A random walk costs as much as its horizon is long, and every evaluation asks again.
+def _held(task: Task, points: int, horizon: int | None) -> dict[str, Floats]:
+    return Drift(task, horizon, 1).over(np.floor((np.arange(points) + 0.5) * (horizon or 0) / points))
