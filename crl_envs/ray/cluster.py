@@ -9,17 +9,32 @@ import logging
 import os
 import secrets
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+
+import psutil
 
 from crl_envs.backends.routing import usable_cores
 from crl_envs.errors import CrlError, require
 
 _CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _LOOPBACK = ("127.0.0.1:", "localhost:")
+# When the driver is killed, the node's agents would spend a minute trying to report that to the dead head.
+_SWEEPER = """
+import contextlib, sys, psutil
+processes = []
+for pid in sys.argv[1:]:
+    with contextlib.suppress(psutil.Error):
+        processes.append(psutil.Process(int(pid)))
+sys.stdin.read(1)
+for process in processes:
+    with contextlib.suppress(psutil.Error):
+        process.kill()
+"""
 
 
 class ClusterError(CrlError, RuntimeError):
@@ -32,6 +47,7 @@ class _Connection:
     lock = threading.RLock()
     users = 0
     address: str | None = None
+    closing = ExitStack()
     is_confined = False
     """Whether Ray was imported under the guard, which cannot be undone."""
 
@@ -60,7 +76,7 @@ def guarded() -> Iterator[Any]:
         raise ClusterError(f"Ray {ray.__version__} cannot be confined to this machine; install the 'ray' extra")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    os.environ.setdefault("RAY_worker_niceness", "0")  # noqa: SIM112  At Ray's 15, any other program starves them.
+    os.environ.setdefault("RAY_worker_niceness", "0")  # At Ray's 15, any other program starves its workers.
     # That process is the one that sends the requests, even with the dashboard off.
     original, node.start_api_server = node.start_api_server, lambda *args, **kwargs: None
     try:
@@ -70,6 +86,7 @@ def guarded() -> Iterator[Any]:
 
 
 def _start_private() -> None:
+    earlier = set(psutil.Process().children())
     with guarded() as ray:
         ray.init(
             address="local",
@@ -78,6 +95,10 @@ def _start_private() -> None:
             num_cpus=usable_cores(),
             logging_level=logging.ERROR,
         )
+    nodes = [child for child in psutil.Process().children() if child not in earlier and child.name() == "raylet"]
+    command = [sys.executable, "-P", "-c", _SWEEPER, *(str(agent.pid) for node in nodes for agent in node.children())]
+    sweeper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    _Connection.closing.callback(sweeper.communicate, b".")
 
 
 def _join(address: str) -> None:
@@ -128,6 +149,7 @@ def ray_session(address: str | None = None) -> Iterator[Any]:
             if is_ours and not _Connection.users:
                 _Connection.address = None
                 sys.modules["ray"].shutdown()
+                _Connection.closing.close()
 
 
 def start_actor(ray: Any, kind: type, options: dict[str, Any], *arguments: Any) -> Any:

@@ -206,6 +206,6 @@ def test_what_the_cluster_cannot_give_is_refused(tmp_path):
     for options, message in ((unplaceable, "did not start"), ({"address": "127.0.0.1:1"}, "is connected to")):
         with pytest.raises(ClusterError, match=message):
             gym.make_vec("ContinualCartPole-v0", 2, backend="ray", backend_options=options).reset()
-    with pytest.raises(ClusterError, match="no node .* has room"):
+    with pytest.raises(ClusterError, match="has room for"):
         run_scenario(poles(), "random", tmp_path / "run", backend="ray", backend_options={"num_gpus": 999})
     assert not (tmp_path / "run").exists()

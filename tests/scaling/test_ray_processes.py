@@ -40,7 +40,7 @@ def can_trace():
 
 
 class Watched:
-    """A command whose sockets are sampled as it runs and, where strace works, traced in full."""
+    """A command whose sockets are traced in full where strace works, and otherwise sampled as it runs."""
 
     def __init__(self, folder, *arguments):
         self.trace, self.log, self.processes, self.addresses = folder / "trace", folder / "log", set(), set()
@@ -62,8 +62,8 @@ class Watched:
             with suppress(psutil.Error):
                 for process in (self.process, *self.process.children(recursive=True)):
                     self.processes.add(process)
-                    ends = [end for item in process.net_connections("inet") for end in (item.laddr, item.raddr)]
-                    self.addresses |= {end.ip for end in ends if end}
+                    sockets = () if can_trace() else process.net_connections("inet")
+                    self.addresses |= {end.ip for item in sockets for end in (item.laddr, item.raddr) if end}
             with suppress(psutil.TimeoutExpired):
                 self.process.wait(1)
             return until() or is_gone(self.process)
@@ -71,7 +71,7 @@ class Watched:
         wait_until(sample, 280)
 
     def check_private(self):
-        wait_until(lambda: all(map(is_gone, self.processes)), 60)
+        wait_until(lambda: all(map(is_gone, self.processes)), 30)
         if can_trace():
             self.addresses |= set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', self.trace.read_text()))
         assert self.addresses

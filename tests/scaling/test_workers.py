@@ -41,7 +41,8 @@ gym.register("ByClass-v0", Line)
 gym.register("ByName-v0", "__main__:Line", kwargs={"pay": 2.0})
 doubled = lambda env: gym.wrappers.TransformReward(env, lambda reward: 2 * reward)
 tasks = [crl_envs.Task(env, wrappers=[doubled]) for env in ("ByClass-v0", "ByName-v0", lambda: gym.make("ByName-v0"))]
-scenario = crl_envs.Scenario.from_experiences("mine", [crl_envs.Experience(task, 99) for task in tasks], eval_episodes=2)
+experiences = [crl_envs.Experience(task, 99) for task in tasks]
+scenario = crl_envs.Scenario.from_experiences("mine", experiences, eval_episodes=2)
 os.environ["OMP_NUM_THREADS"] = "7"
 crl_envs.run_scenario(scenario, Coin, "one", lifetimes=5)
 crl_envs.run_scenario(scenario, lambda *args: Coin(*args), "two", lifetimes=5, workers=2)
