@@ -13,6 +13,7 @@ such as `ppo+ewc,multi-head`, with the settings of the single-headed agent.
 
 import argparse
 import json
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,8 @@ def update(path: Path, entries: dict[str, Any]) -> None:
 
 
 def tune(benchmark: str, agent: str, scratch: Path, workers: int | None) -> None:
+    if agent.startswith("sb3-") or agent.rpartition("+")[2] not in SEARCHED:
+        sys.exit(f"{agent} is not tuned: name an in-house agent that ends in one of {', '.join(SEARCHED)}")
     name, values = SEARCHED[agent.rpartition("+")[2]]
     searched, headline = {"activation_fn": ["relu"], name: values}, suite.BENCHMARKS[benchmark].headline
     runs = run_sweep(
@@ -68,9 +71,11 @@ def tune(benchmark: str, agent: str, scratch: Path, workers: int | None) -> None
 
 
 def enter(benchmark: str, agent: str, scratch: Path, workers: int | None) -> None:
+    if (path := HERE / "submissions" / benchmark / f"{agent}.zip").exists():
+        sys.exit(f"{path} already exists")
     heads = {"multi_head": True} if agent.endswith(HEADS) else {}
     run = run_scenario(benchmark, agent.removesuffix(HEADS), scratch, settings=heads, workers=workers)
-    verified = submit(run, HERE / "submissions" / benchmark / f"{agent}.zip", name=agent, authors="crl-envs baselines")
+    verified = submit(run, path, name=agent, authors="crl-envs baselines")
     print(benchmark, agent, verified.results.mean(suite.BENCHMARKS[benchmark].headline), flush=True)
 
 

@@ -86,6 +86,7 @@ def execute(arguments: argparse.Namespace) -> None:
     console.print(table, "", *findings(card), f"Measured by: {printable(card.command)}", sep="\n")
     if arguments.out:
         _save(card, arguments.out)
-        print(f"Saved in {arguments.out}. Add references.yaml to the scenario to normalise its scores.")
+        advice = " Add references.yaml to the scenario to normalise its scores." if card.references else ""
+        print(f"Saved in {arguments.out}.{advice}")
     elif card.references and not scenario.references:
         print(f"\nAdd this to the scenario to normalise its scores:\n\n{_references_yaml(card)}")

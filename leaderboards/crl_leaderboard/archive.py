@@ -40,7 +40,7 @@ def write_entry(entry: Entry, path: Path) -> None:
     """Equal entries give equal bytes."""
     manifest = {"format": FORMAT, **{key: getattr(entry, key) for key in _KEYS}}
     manifest["lifetimes"] = [{key: getattr(item, key) for key in _CLAIMS} for item in entry.lifetimes]
-    members = {_MANIFEST: json.dumps(manifest, indent=1, allow_nan=False).encode()}
+    members = {_MANIFEST: json.dumps(manifest, indent=1).encode()}
     for index, lifetime in enumerate(entry.lifetimes):
         for array in ARRAYS:
             buffer = io.BytesIO()
@@ -132,6 +132,8 @@ def _entry_from(manifest: object, members: dict[str, bytes]) -> Entry:
         with located(f"lifetimes[{index}]"):
             claims = as_fields(item, _CLAIMS, _CLAIMS)
             numbers = _numbers(claims["scores"], "scores"), _numbers(claims["costs"], "costs", COSTS)
+            if any(cost and cost < 0 for cost in numbers[1].values()):
+                raise ScenarioError("cannot be negative", "costs")
             arrays = {array: _array(members, _member(index, array)) for array in ARRAYS}
             lifetimes.append(Evidence(as_seed(claims["seed"]), *numbers, **arrays))
     if members:

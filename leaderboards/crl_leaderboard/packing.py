@@ -12,15 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from crl_envs.metrics import Results, binned_returns
+from crl_envs.metrics import binned_returns
 from crl_envs.record.layout import LEARNING
 from crl_envs.record.reader import LifetimeRecord, Run, load_run
-from crl_envs.suite import tuned_settings
 from crl_leaderboard.archive import check_text, write_entry
 from crl_leaderboard.entry import COSTS, Entry, Evidence, SubmissionError
 from crl_leaderboard.protocol import Protocol, protocol_of
 from crl_leaderboard.replay import keyframe_shape, replay
 from crl_leaderboard.verification import Verified, check_entry, check_lifetime, check_seeds, mean_scores
+
+_PLACE = ("checkpoint", "experience", "episode")
 
 
 def _claims(scores: Mapping[str, float]) -> dict[str, float | None]:
@@ -36,7 +37,7 @@ def _evidence(run: Run, record: LifetimeRecord, seed: int) -> Evidence:
     """All but the scores and what a replay supplies."""
     episodes, checkpoints, *_ = run.tables(record)
     learning, played = episodes[episodes["checkpoint"] == LEARNING], episodes[episodes["checkpoint"] != LEARNING]
-    played = np.sort(played, order=["checkpoint", "experience", "episode"])
+    played = np.sort(played, order=_PLACE)
     spent = np.bincount(learning["experience"], learning["length"], len(run.scenario.experiences))
     costs = {**record.summary, "agent_memory_bytes": record.summary.get("agent", {}).get("memory_bytes")}
     return Evidence(
@@ -46,9 +47,7 @@ def _evidence(run: Run, record: LifetimeRecord, seed: int) -> Evidence:
         checkpoints=np.array(checkpoints.tolist()),
         learning_steps=spent.astype(np.int64),
         curves=binned_returns(run.scenario, episodes),
-        episodes=np.column_stack([played[key] for key in ("checkpoint", "experience", "episode", "length")]).astype(
-            "i4"
-        ),
+        episodes=np.column_stack([played[key].astype(np.int32) for key in (*_PLACE, "length")]),
         returns=played["reward"].copy(),
         actions=_compact(np.concatenate([record.actions(index)[0] for index in checkpoints["checkpoint"]])),
         keyframes=np.empty(0),
@@ -67,10 +66,11 @@ def _with_states(protocol: Protocol, lifetimes: list[Evidence]) -> list[Evidence
 
 
 def _command(run: Run) -> str:
+    """It spells out tuned settings too, as a later release may ship others."""
     agent, settings = run.details["agent"], run.details["settings"]
-    tuned = tuned_settings(run.scenario, agent)
-    changed = {name: value for name, value in settings.items() if name not in tuned or tuned[name] != value}
-    words = [f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in changed.items()]
+    if run.details["config_sha256"] or not (run.details["built_in"] or ":" in agent) or agent.startswith("__main__:"):
+        raise SubmissionError("`crl run` alone would not repeat this run; give the command that does with --command")
+    words = [f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in settings.items()]
     words = ["--set", *words] if words else []
     return shlex.join(["crl", "run", run.scenario.name, "--agent", agent, *words, "--out", "runs/again"])
 
@@ -84,7 +84,7 @@ def _entry(run: Run, text: dict[str, str]) -> Entry:
     lifetimes = [_evidence(run, *pair) for pair in zip(run.lifetimes, details["seeds"], strict=True)]
     for lifetime in lifetimes:
         check_lifetime(protocol, lifetime)
-    results = Results(text["name"], [protocol.results(item) for item in lifetimes], protocol.scenario)
+    results = protocol.results(text["name"], lifetimes)
     scored = zip(_with_states(protocol, lifetimes), results.lifetimes, strict=True)
     return Entry(
         **text,
@@ -110,7 +110,7 @@ def submit(
 ) -> Verified:
     """Write the submission to the new file `out`, only if it passes verification.
 
-    `name` defaults to the agent's, and `command` to the `crl run` that repeats the run.
+    `name` defaults to the agent's, and `command` to the `crl run` that repeats the run, if there is one.
     """
     run, path = run if isinstance(run, Run) else load_run(run), Path(out)
     if path.exists():

@@ -1,5 +1,6 @@
 """What a benchmark demands of every lifetime, worked out from our own table and never from the submission."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -8,7 +9,7 @@ import numpy as np
 from crl_envs.builtin import catalogue
 from crl_envs.errors import unknown
 from crl_envs.loading import load_scenario
-from crl_envs.metrics import LifetimeResults
+from crl_envs.metrics import LifetimeResults, Results
 from crl_envs.metrics.returns import Ints
 from crl_envs.record import layout
 from crl_envs.record.layout import INTERVAL, CheckpointRow
@@ -58,8 +59,11 @@ class Protocol:
         ids = self.scenario.task_ids
         return np.array([(r.checkpoint, k, n, ids[item.task]) for r, k, item in visits for n in range(item.budget)])
 
-    def results(self, lifetime: Evidence) -> LifetimeResults:
-        """The lifetime in the form that `crl metrics` scores."""
+    def results(self, name: str, lifetimes: Sequence[Evidence]) -> Results:
+        """The lifetimes in the form that `crl metrics` scores."""
+        return Results(name, [self._tables(item) for item in lifetimes], self.scenario)
+
+    def _tables(self, lifetime: Evidence) -> LifetimeResults:
         checkpoints = np.array(self.checkpoints, empty_table(layout.CHECKPOINTS).dtype)
         rows = empty_table(layout.EPISODES, len(self.episodes))
         rows["checkpoint"], rows["experience"], rows["episode"], rows["task"] = self.episodes.T

@@ -1,8 +1,8 @@
 """Play recorded evaluation actions again, from the benchmark's own seeds.
 
 Replayed actions get no feedback, so on unstable physics a difference in the last digit grows until the episode ends
-differently. A submission therefore holds the physical state after every `KEYFRAME_STEPS` steps. The replay must come
-within `TOLERANCE` of each, and then continues from it.
+differently. A submission therefore holds the physical state at regular steps. The replay must come within `TOLERANCE` of
+each such keyframe, and then continues from it.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from crl_envs.classic.specs import SPECS
 from crl_envs.metrics.returns import Floats, Ints
 from crl_envs.runner.evaluation import evaluation_visits
 from crl_envs.scenario.model import Experience
@@ -21,8 +20,9 @@ from crl_envs.stream.stage import Stage
 from crl_leaderboard.entry import Evidence
 from crl_leaderboard.protocol import Protocol
 
-KEYFRAME_STEPS = 200
 TOLERANCE = 1e-4
+_KEYFRAME_STEPS = {"CartPole-v1": 200, "Pendulum-v1": 100}
+"""Few enough for an error in the last digit to stay well below `TOLERANCE`. Other envs have no keyframes."""
 _STATE_SIZE = 4
 _COMPILED_COPIES, _OTHER_COPIES = 1024, 10
 
@@ -36,21 +36,27 @@ class Replayed(NamedTuple):
     endings: Floats
 
 
-def is_compiled(protocol: Protocol) -> bool:
-    return all(task.env in SPECS for task in protocol.scenario.tasks)
+def _keyframe_steps(protocol: Protocol) -> int | None:
+    return _KEYFRAME_STEPS.get(protocol.scenario.tasks[0].env_name)
+
+
+def keyframe_counts(protocol: Protocol, lengths: Ints) -> Ints:
+    """For episodes of these lengths."""
+    every = _keyframe_steps(protocol)
+    return (lengths - 1) // every if every else np.zeros_like(lengths)
 
 
 def keyframe_shape(protocol: Protocol, lengths: Ints) -> tuple[int, int]:
-    return int(((lengths - 1) // KEYFRAME_STEPS).sum()) if is_compiled(protocol) else 0, _STATE_SIZE
+    return int(keyframe_counts(protocol, lengths).sum()), _STATE_SIZE
 
 
 class _Replay:
     def __init__(self, protocol: Protocol, lifetimes: Sequence[Evidence], guided: bool) -> None:
-        self._scenario, self._compiled = protocol.scenario, is_compiled(protocol)
+        self._scenario, self._every = protocol.scenario, _keyframe_steps(protocol)
         self._lengths = np.concatenate([item.episodes[:, 3] for item in lifetimes]).astype(np.int64)
         self._actions = np.concatenate([item.actions for item in lifetimes])
         self._guide = np.concatenate([item.keyframes for item in lifetimes]) if guided else None
-        frames = (self._lengths - 1) // KEYFRAME_STEPS
+        frames = keyframe_counts(protocol, self._lengths)
         self._first_action, self._first_frame = np.cumsum(self._lengths) - self._lengths, np.cumsum(frames) - frames
         count = len(self._lengths)
         keyframes = np.zeros(keyframe_shape(protocol, self._lengths))
@@ -73,11 +79,11 @@ class _Replay:
             returns += rewards
             found.lengths[episodes[ended]] = step
             live &= ~ended & (step < lengths)
-            if self._compiled and step % KEYFRAME_STEPS == 0:
-                self._keyframe(stage, live, self._first_frame[episodes[live]] + step // KEYFRAME_STEPS - 1)
+            if self._every and step % self._every == 0:
+                self._keyframe(stage, live, self._first_frame[episodes[live]] + step // self._every - 1)
         played = episodes[: len(seeds)]
         found.returns[played] = returns[: len(seeds)]
-        if self._compiled:
+        if self._every:
             found.endings[played] = self._snapshot(stage)["state"].sum(axis=1)[: len(seeds)]
 
     @staticmethod
@@ -106,7 +112,7 @@ def replay(protocol: Protocol, lifetimes: Sequence[Evidence], guided: bool = Tru
                 groups.setdefault(visit.experience, []).extend((episode + k, k, visit.seed + k) for k in range(budget))
                 episode += budget
     player = _Replay(protocol, lifetimes, guided)
-    copies = min(max(map(len, groups.values())), _COMPILED_COPIES if is_compiled(protocol) else _OTHER_COPIES)
+    copies = min(max(map(len, groups.values())), _COMPILED_COPIES if _keyframe_steps(protocol) else _OTHER_COPIES)
     with closing(Stage(protocol.scenario, copies, evaluation=True)) as stage:
         for experience, members in groups.items():
             for start in range(0, len(members), copies):

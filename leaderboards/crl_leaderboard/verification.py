@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from crl_envs.suite import OFFICIAL_SEEDS
 from crl_leaderboard.archive import read_entry
 from crl_leaderboard.entry import Entry, Evidence, SubmissionError
 from crl_leaderboard.protocol import Protocol, protocol_of
-from crl_leaderboard.replay import KEYFRAME_STEPS, TOLERANCE, is_compiled, keyframe_shape, replay
+from crl_leaderboard.replay import TOLERANCE, keyframe_counts, keyframe_shape, replay
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,8 @@ def _differs(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
     return ~np.isclose(ours, theirs, rtol=TOLERANCE / 100, atol=TOLERANCE)
 
 
-def check_replay(protocol: Protocol, lifetimes: tuple[Evidence, ...]) -> None:
+def _replayed(protocol: Protocol, lifetimes: tuple[Evidence, ...]) -> tuple[Evidence, ...]:
+    """The lifetimes with the returns that their replay earns, so that a claim nudged within tolerance wins no tie."""
     try:
         found = replay(protocol, lifetimes)
     except (ActionError, TaskError) as error:
@@ -101,11 +102,11 @@ def check_replay(protocol: Protocol, lifetimes: tuple[Evidence, ...]) -> None:
     )
     lengths = episodes[:, 3].astype(np.int64)
     wrong = (found.lengths != lengths) | _differs(found.returns, returns) | _differs(found.endings, endings)
-    if is_compiled(protocol):
-        owners = np.repeat(np.arange(len(lengths)), (lengths - 1) // KEYFRAME_STEPS)
-        wrong[owners[_differs(found.keyframes, keyframes).any(axis=1)]] = True
+    owners = np.repeat(np.arange(len(lengths)), keyframe_counts(protocol, lengths))
+    wrong[owners[_differs(found.keyframes, keyframes).any(axis=1)]] = True
     if not wrong.any():
-        return
+        earned = np.split(found.returns, len(lifetimes))
+        return tuple(replace(item, returns=own) for item, own in zip(lifetimes, earned, strict=True))
     index = int(wrong.argmax())
     lifetime, place = divmod(index, len(protocol.episodes))
     checkpoint, _, number, task = protocol.episodes[place]
@@ -146,12 +147,11 @@ def check_entry(entry: Entry, replaying: bool = True) -> Verified:
             _check_shape(lifetime, "endings", lifetime.returns.shape, "f")
         except SubmissionError as error:
             raise SubmissionError(f"the lifetime with seed {lifetime.seed}: {error}") from None
-    if replaying:
-        check_replay(protocol, entry.lifetimes)
-    results = Results(entry.name, [protocol.results(item) for item in entry.lifetimes], protocol.scenario)
-    for lifetime, own in zip(entry.lifetimes, results.lifetimes, strict=True):
+    claimed = protocol.results(entry.name, entry.lifetimes)
+    results = protocol.results(entry.name, _replayed(protocol, entry.lifetimes)) if replaying else claimed
+    for lifetime, own in zip(entry.lifetimes, claimed.lifetimes, strict=True):
         _check_scores(lifetime.scores, own.scoring.scores, f"the lifetime with seed {lifetime.seed}")
-    _check_scores(entry.scores, mean_scores(results), "the entry")
+    _check_scores(entry.scores, mean_scores(claimed), "the entry")
     return Verified(entry, results, replaying)
 
 
