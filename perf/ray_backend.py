@@ -7,6 +7,7 @@ import os
 import statistics
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import gymnasium as gym
@@ -16,7 +17,7 @@ from crl_envs import Experience, Scenario, Task, run_scenario
 from crl_envs.ray.cluster import ray_session
 
 COPIES, ROUNDS, ROUND_SECONDS = 16, 5, 0.3
-STEP_MICROSECONDS = (0, 30, 100, 300, 1000, 3000)
+STEP_MICROSECONDS = (0, 30, 100, 300, 1000, 3000, 10_000)
 ON_RAY: dict[str, Any] = {"backend": "ray", "backend_options": {"num_actors": 2}}
 
 
@@ -39,6 +40,17 @@ def terms_in_a_microsecond() -> float:
     for _ in range(100):
         sum(range(100_000))
     return 10 / (time.process_time() - began)
+
+
+def ceiling() -> float:
+    """What two processes that never talk gain over one. Cores that share their hardware give less than 2."""
+    work, seconds = [range(20_000_000)] * 2, []
+    with ProcessPoolExecutor(2) as pool:
+        for run in (map, pool.map) * ROUNDS:
+            began = time.perf_counter()
+            list(run(sum, work))
+            seconds.append(time.perf_counter() - began)
+    return statistics.median(seconds[::2]) / statistics.median(seconds[1::2])
 
 
 def call_milliseconds(envs: Any) -> float:
@@ -93,6 +105,7 @@ def lifetimes(start_seconds: float) -> None:
 
 def main() -> None:
     os.environ["CRL_ATARI_PROCESSES"] = "1"
+    print(f"Two processes that never talk reach {ceiling():.2f}x one on this machine.\n")
     began = time.perf_counter()
     with ray_session():
         start_seconds = time.perf_counter() - began

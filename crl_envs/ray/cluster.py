@@ -9,12 +9,14 @@ import logging
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -23,6 +25,7 @@ from crl_envs.errors import CrlError, require
 
 _CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _LOOPBACK = ("127.0.0.1:", "localhost:")
+_CONNECT_SECONDS = 20.0
 # When the driver is killed, the node's agents would spend a minute trying to report that to the dead head.
 _SWEEPER = """
 import contextlib, sys, psutil
@@ -104,9 +107,13 @@ def _start_private() -> None:
 def _join(address: str) -> None:
     if _Connection.is_confined and not address.startswith(_LOOPBACK):
         raise ClusterError(f"this process has used a private Ray, so it cannot reach {address}; use a new process")
+    check_installed()
     try:
+        parts = urlsplit(address if "//" in address else f"//{address}")
+        if parts.port:  # Ray would try a dead address for many minutes.
+            socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
         require("ray", "ray").init(address=address, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError) as error:
+    except (OSError, ValueError) as error:
         raise ClusterError(f"cannot join the Ray cluster at {address}: {error}") from error
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -100,6 +101,18 @@ def test_a_cluster_that_loses_a_node_gives_the_local_results(tmp_path):
     assert results(tmp_path / "ray") == results(tmp_path / "local")
     assert sum("resumes" in item.summary for item in load_run(tmp_path / "ray").lifetimes) == 1
     assert load_run(tmp_path / "joined").lifetimes[0].is_finished
+
+
+def test_an_address_where_nothing_answers_is_refused_at_once(tmp_path):
+    confined = FRESH | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        options = f"--agent random --out run --backend ray --ray-address 127.0.0.1:{deaf.getsockname()[1]}"
+        command = [sys.executable, "-m", "crl_envs.cli", "run", "cartpole-5", *options.split()]
+        done = subprocess.run(command, env=confined, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "cannot join the Ray cluster" in done.stderr
+    assert not (tmp_path / "run").exists()
 
 
 REFUSAL = """
