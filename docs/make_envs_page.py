@@ -22,6 +22,7 @@ Every one of them also takes:
 | `reverse_actions` | Swaps left and right |
 | `action_permutation` | Discrete action `i` plays action `action_permutation[i]` |
 | `observation_permutation` | Sensor `i` shows Gymnasium's sensor `observation_permutation[i]` |
+| `observation_offset` | Sensor `i`, after any permutation, reads too high by `observation_offset[i]` |
 
 Physics carries the name of Gymnasium's attribute, in lower case. `gravity` in Acrobot and MountainCarContinuous is a
 constant there. Acrobot's `torque` scales its `avail_torque`, a list of three; its `link_length_2` is refused because it

@@ -74,7 +74,8 @@ def _cartpole_100(name: str) -> Scenario:
             "observation_permutation": list(orders[derive_seed(index, "sensors") % len(orders)]),
             "reverse_actions": derive_seed(index, "controls") % 2 == 1,
             "length": (40 + derive_seed(index, "length") % 41) / 100,
-            # Wide limits let the observations range widely, which wears a network out sooner.
+            # Sensors that are off centre and range widely wear a network out; with wiring alone it hardly decays.
+            "observation_offset": [(derive_seed(index, "offset", k) % 201 - 100) / 100 for k in range(4)],
             "x_threshold": 4.8,
             "theta_threshold_radians": 0.8,
         }
@@ -90,6 +91,6 @@ SCENARIOS = {
         ("cartpole-5", "Five conflicting CartPole tasks, with the task id in the observation", _cartpole_5),
         ("pendulum-revisits", "Three conflicting Pendulum tasks, twice over", _pendulum_revisits),
         ("cartpole-drift", "CartPole whose physics drifts and whose wiring changes unannounced", _cartpole_drift),
-        ("cartpole-100", "A hundred rewired CartPole tasks, then the first 25 again", _cartpole_100),
+        ("cartpole-100", "A hundred CartPoles with rewired, biased sensors, then the first 25 again", _cartpole_100),
     ]
 }

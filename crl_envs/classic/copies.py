@@ -70,7 +70,7 @@ class ClassicCopies(Copies):
         self._action_kinds = "iub" if self._discrete else "fiub"
         groups["params"][:, : len(setup.values)] = np.array(setup.values)[:, None]
         groups["controls"][:, : len(setup.controls)] = setup.controls
-        groups["sensors"][:, : self._width] = setup.sensors
+        groups["sensors"][:, : self._width], groups["offsets"][:, : self._width] = setup.sensors, setup.offsets
         groups["kind"], groups["num_actions"] = setup.spec.kind, len(setup.spec.controls)
         groups["time_limit"] = setup.time_limit
         groups["start"] = self._start_bounds({})

@@ -31,6 +31,7 @@ GROUP = np.dtype(
         ("start", "f8", (4, 2)),
         ("controls", "f8", 3),
         ("sensors", "u8", 6),
+        ("offsets", "f8", 6),
         ("kind", "i8"),
         ("num_actions", "i8"),
         ("time_limit", "i8"),
@@ -272,7 +273,7 @@ def _restart(group: Group, j: int) -> None:
 @_inlined
 def _emit(group: Group, j: int, out: Array) -> None:
     for k in range(out.size):
-        out[k] = group.sensed[group.sensors[k], j]
+        out[k] = group.sensed[group.sensors[k], j] + group.offsets[k]
     if group.params[1, j] > 0.0:
         for k in range(out.size):
             out[k] += group.params[1, j] * _normal(group, j)

@@ -14,7 +14,7 @@ from crl_envs.scenario.model import Task
 from crl_envs.scenario.schedules import Function, Schedule
 from crl_envs.scenario.values import as_choice, as_count, as_flag, as_list, as_number
 
-_WIRING = ("reverse_actions", "action_permutation", "observation_permutation")
+_WIRING = ("reverse_actions", "action_permutation", "observation_permutation", "observation_offset")
 _INERT = {
     "link_length_2": "has no effect on Acrobot's dynamics; change link_com_pos_2 or link_moi",
     "total_mass": "follows from masscart and masspole; change those",
@@ -29,6 +29,7 @@ class Setup(NamedTuple):
     values: tuple[float, ...]
     controls: tuple[float, ...]
     sensors: tuple[int, ...]
+    offsets: tuple[float, ...]
     time_limit: int
     spaces: TaskSpaces
 
@@ -74,14 +75,19 @@ def _permutation(task: Task, name: str, size: int) -> list[int]:
     return order
 
 
+def _numbers(task: Task, name: str, default: tuple[float, ...], what: str) -> list[float]:
+    place = f"params.{name}"
+    found = [as_number(item, place) for item in as_list(task.params.get(name, default), place)]
+    if len(found) != len(default) or max(map(abs, found)) > HUGE:
+        raise ScenarioError(f"expected {len(default)} {what} within ±{HUGE:g}, got {found}", place)
+    return found
+
+
 def _controls(task: Task, spec: Spec) -> tuple[float, ...]:
     reverse = as_flag(task.params.get("reverse_actions", False), "params.reverse_actions")
     if not spec.controls:
         return (-1.0 if reverse else 1.0,)
-    place = "params.avail_torque"
-    pushes = [as_number(push, place) for push in as_list(task.params.get("avail_torque", spec.controls), place)]
-    if len(pushes) != len(spec.controls):
-        raise ScenarioError(f"expected {len(spec.controls)} torques, got {pushes}", place)
+    pushes = _numbers(task, "avail_torque", spec.controls, "torques")
     pushes = pushes[::-1] if reverse else pushes
     return tuple(pushes[index] for index in _permutation(task, "action_permutation", len(pushes)))
 
@@ -118,11 +124,15 @@ def setup_of(task: Task) -> Setup:
     bounds = spec.sensor_bounds(ranges)
     sensors = _permutation(task, "observation_permutation", len(bounds))
     noisy = ranges["observation_noise"][1] > 0
-    seen = tuple((-math.inf, math.inf) if noisy else bounds[index] for index in sensors)
+    offsets = _numbers(task, "observation_offset", (0.0,) * len(bounds), "offsets")
+    shifted = [(bounds[index][0] + by, bounds[index][1] + by) for index, by in zip(sensors, offsets, strict=True)]
+    seen = tuple((-math.inf, math.inf) if noisy else ends for ends in shifted)
     actions = spec.torque_bounds(ranges) if spec.torque_bounds else len(spec.controls)
     # A drifting parameter is set before the first step; until then it needs any legal value.
     values = tuple(
         spec.parameters[name].default if name in task.schedules else low for name, (low, _) in ranges.items()
     )
     time_limit = task.max_episode_steps or spec.time_limit
-    return Setup(spec, values, _controls(task, spec), tuple(sensors), time_limit, _spaces(seen, actions))
+    return Setup(
+        spec, values, _controls(task, spec), tuple(sensors), tuple(offsets), time_limit, _spaces(seen, actions)
+    )

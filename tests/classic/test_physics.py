@@ -138,6 +138,8 @@ def test_controls_and_sensors_can_be_rewired():
     assert first_step("Acrobot-v1", 2, avail_torque=[-1, 0, 3]) == first_step("Acrobot-v1", 2, torque=3)
     plain = first_step("CartPole-v1", 1)
     assert first_step("CartPole-v1", 1, observation_permutation=[2, 0, 3, 1]) == [plain[i] for i in (2, 0, 3, 1)]
+    shifted = first_step("CartPole-v1", 1, observation_permutation=[2, 0, 3, 1], observation_offset=[1, 0, -2, 0.5])
+    assert shifted == pytest.approx([plain[2] + 1, plain[0], plain[3] - 2, plain[1] + 0.5], abs=1e-6)
 
 
 def test_noise_and_first_states_have_their_stated_distributions():
@@ -166,6 +168,7 @@ def test_noise_and_first_states_have_their_stated_distributions():
         ("CartPole-v1", {"gravity": True}, "expected a number"),
         ("CartPole-v1", {"action_noise": 2}, "at most 1"),
         ("CartPole-v1", {"observation_permutation": [0, 1, 2, 2]}, "each of 0 to 3 once"),
+        ("CartPole-v1", {"observation_offset": [0, 1]}, "expected 4 offsets"),
         ("CartPole-v1", {"length": {"schedule": "linear", "start": 1, "end": -1}}, "can reach from -1"),
         ("CartPole-v1", {"length": {"schedule": "random_walk", "start": 1, "sigma": 0.1}}, "can reach from -inf"),
         ("MountainCar-v0", {"goal_position": 0.7}, "must not exceed max_position"),
@@ -185,3 +188,11 @@ def test_presets_keep_gymnasiums_spaces_and_change_play(env_id):
     assert (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
     first, *others = (trajectory(env_id, **task.kwargs()) for task in ours.scenario.tasks)
     assert all(np.abs(other - first)[:, :2].max() > 0.1 for other in others)
+
+
+def test_an_offset_moves_the_bounds_and_does_not_outlast_its_task():
+    biased = {"env": "Pendulum-v1", "params": {"observation_offset": [5, 0, 0]}, "steps": 1}
+    env = gym.make("ContinualEnv-v0", scenario={"experiences": [biased, {"env": "Pendulum-v1", "steps": 1}]})
+    assert (env.observation_space.low[0], env.observation_space.high[0]) == (-1, 6)
+    assert env.reset(seed=0)[0][0] >= 4 and env.step(env.action_space.sample())[0][0] >= 4
+    assert env.reset()[0][0] <= 1
