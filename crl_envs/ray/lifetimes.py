@@ -180,7 +180,8 @@ def ray_player(workers: int | None, options: Mapping[str, Any]) -> Iterator[Any]
     """Each lifetime reserves one CPU and `num_gpus`. `actor_options` go to Ray as they are."""
     given = as_fields(options, ("address", "num_gpus", "actor_options"), place="backend_options")
     address = None if given.get("address") is None else as_text(given["address"], "backend_options.address")
-    wanted = {"num_cpus": 1, "num_gpus": as_number(given.get("num_gpus", 0), "backend_options.num_gpus")}
+    gpus = as_number(given.get("num_gpus", 0), "backend_options.num_gpus")
+    wanted: dict[str, Any] = {"num_cpus": 1, "num_gpus": gpus}
     wanted |= as_fields(given.get("actor_options", {}), place="backend_options.actor_options")
     with ray_session(address) as ray:
         needs = {"CPU": wanted["num_cpus"], "GPU": wanted["num_gpus"], **wanted.get("resources", {})}

@@ -81,7 +81,7 @@ def apply(folder: Path, pieces: Iterable[Piece]) -> None:
             with (path if appends else partial_of(path)).open("r+b" if offset else "wb") as file:
                 file.seek(offset)
                 file.write(data)
-                if last and name in (*_REPLACED, *layout.COLUMNS):
+                if last:
                     file.flush()
                     os.fsync(file.fileno())
             if last and not appends:

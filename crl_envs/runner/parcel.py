@@ -17,7 +17,7 @@ import warnings
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import gymnasium as gym
@@ -52,7 +52,7 @@ def _registered() -> list[bytes]:
         with suppress(Exception):  # An id that cannot travel is an error only if the other side asks for it.
             if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
                 spec = copy.copy(spec)
-                spec.entry_point = load_env_creator(str(spec.entry_point))
+                spec.entry_point = cast(Any, load_env_creator(str(spec.entry_point)))
             specs.append(pack(spec))
     return specs
 
@@ -69,7 +69,7 @@ def _own_sources() -> dict[str, tuple[str, bytes]]:
     return sources
 
 
-class _Shipped(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
+class _Shipped(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
     """Imports the sender's own modules on a machine that has no copy of them."""
 
     def __init__(self, sources: dict[str, tuple[str, bytes]]) -> None:

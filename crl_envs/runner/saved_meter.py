@@ -95,8 +95,10 @@ class SavedMeter(Meter):
     def restore(self, state: Mapping[str, Any], visits: Sequence[Visit]) -> bool:
         """Say whether the running episodes came back. If not, they are recorded as cut, and start again."""
         visit = visits[state["visit"]]
-        if "tape" in state and self._replay(*state["tape"], visits, visit) == state["fingerprint"]:
-            return True
+        if "tape" in state:
+            first, chunks = state["tape"]
+            if self._replay(first, chunks, visits, visit) == state["fingerprint"]:
+                return True
         exact, self.carries_on = "snapshot" in state, False
         self.begin(visit if exact else visit._replace(seed=derive_seed(visit.seed, "resume", self.total_steps)))
         self._tape = None
