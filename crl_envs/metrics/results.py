@@ -9,7 +9,7 @@ import numpy as np
 
 from crl_envs.metrics.intervals import Estimate, iqm_interval, mean_interval
 from crl_envs.metrics.l2.log import Log
-from crl_envs.metrics.returns import Floats, Scale, outcome_columns, scale_of
+from crl_envs.metrics.returns import Floats, Ints, Scale, outcome_columns, scale_of
 from crl_envs.metrics.scores import Scoring
 from crl_envs.record import layout
 from crl_envs.record.reader import Run, Table, empty_table
@@ -55,27 +55,9 @@ class LifetimeResults:
     def scoring(self) -> Scoring:
         return Scoring(self.scenario, self.episodes, self.checkpoints, self.binned)
 
-    @cached_property
+    @property
     def status(self) -> str:
-        """The recorded status, or "incomplete" for a lifetime that claims to have finished but lacks rows."""
-        status = str(self.summary.get("status"))
-        if status != FINISHED:
-            return status
-        learning, timeline = self.episodes[self.episodes["checkpoint"] == layout.LEARNING], self.scoring.timeline
-        reached = learning["experience"].max(initial=-1) + 1, learning["step"].max(initial=0)
-        learned = self.binned is not None or reached == (len(timeline.tasks), timeline.edges[-1])
-        return status if learned and self._has_every_evaluation() else "incomplete"
-
-    def _has_every_evaluation(self) -> bool:
-        blocks, numbers = self.scenario.blocks, self.episodes["checkpoint"]
-        least = {
-            id(block): sum(item.episodes or 1 for item in block.experiences) for block in self.scenario.distinct_blocks
-        }
-        due = [
-            least[id(blocks[index])] if 0 <= index < len(blocks) else 1 for index in self.checkpoints["block"].tolist()
-        ]
-        played = np.bincount(numbers[numbers >= 0], minlength=len(due))
-        return len(played) == len(due) and bool(np.all(played >= due))
+        return str(self.summary.get("status"))
 
     @cached_property
     def outcome_scores(self) -> dict[str, dict[str, float]]:
@@ -168,17 +150,22 @@ class Results:
         return np.interp(positions, np.arange(len(edges)), edges) if self.in_steps else positions, curves
 
     @cached_property
-    def evaluations(self) -> tuple[Floats, Floats]:
-        """When the checkpoints of `alike` fell, and their raw returns by lifetime, checkpoint and task.
+    def evaluated_tasks(self) -> Ints:
+        """Those that have a return at some checkpoint of `alike`."""
+        return np.array(sorted({task for item in self.alike for task in item.scoring.evaluated_tasks}), np.int64)
+
+    def evaluations(self, tasks: Ints) -> tuple[Floats, Floats]:
+        """When the checkpoints of `alike` fell, and their raw returns by lifetime, checkpoint and the rising `tasks`.
 
         Times are steps if `in_steps`. Otherwise they count experiences, and checkpoints at intervals are left out
         where there are several lifetimes, since each has its own.
         """
         if not self.alike:
-            return np.empty(0), np.empty((0, 0, len(self.scenario.tasks)))
+            return np.empty(0), np.empty((0, 0, len(tasks)))
         first = self.alike[0]
         shared = all(np.array_equal(item.checkpoints, first.checkpoints) for item in self.alike)
         kept = [shared | (item.checkpoints["block"] != layout.INTERVAL) for item in self.alike]
         times, edges = first.checkpoints["step"][kept[0]].astype(float), first.scoring.timeline.edges
-        returns = np.array([item.scoring.returns[rows] for item, rows in zip(self.alike, kept, strict=True)])
+        pairs = zip(self.alike, kept, strict=True)
+        returns = np.array([item.scoring.cells.matrix(len(rows), tasks)[rows] for item, rows in pairs])
         return times if self.in_steps else np.interp(times, edges, np.arange(len(edges))), returns

@@ -1,6 +1,6 @@
 """Checkpoint-by-task matrices of a lifetime, and the scale on which they are scored. Undefined is NaN, never 0."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,16 +25,42 @@ def mean_of_defined(values: Floats, axis: int | None = None) -> Floats:
         return np.asarray(np.nansum(values, axis) / np.sum(~np.isnan(values), axis), np.float64)
 
 
-def cell_means(rows: Table, values: Floats, num_checkpoints: int, num_tasks: int) -> Floats:
-    """The mean by checkpoint and task of one value for each of `rows`. Only finished evaluations count."""
-    kept = (rows["checkpoint"] >= 0) & (rows["checkpoint"] < num_checkpoints) & ~np.isnan(values)
-    cells = rows["checkpoint"][kept] * num_tasks + rows["task"][kept]
-    return grouped_means(cells, values[kept], num_checkpoints * num_tasks).reshape(num_checkpoints, num_tasks)
+class Cells(NamedTuple):
+    """The cells of a matrix by row and task that were played, in that order. A long stream plays few of them."""
+
+    rows: Ints
+    tasks: Ints
+    values: Floats
+
+    @classmethod
+    def of(cls, rows: Ints, tasks: Ints, values: Floats) -> Self:
+        """Each cell gets the mean of its defined `values`, or NaN if it has none."""
+        width = tasks.max(initial=0) + 1
+        keys, cells = np.unique(rows * width + tasks, return_inverse=True)
+        known = ~np.isnan(values)
+        return cls(keys // width, keys % width, grouped_means(cells[known], values[known], len(keys)))
+
+    def matrix(self, num_rows: int, tasks: Ints) -> Floats:
+        """With a column for each of the rising `tasks`."""
+        matrix, kept = np.full((num_rows, len(tasks)), np.nan), np.isin(self.tasks, tasks)
+        matrix[self.rows[kept], np.searchsorted(tasks, self.tasks[kept])] = self.values[kept]
+        return matrix
+
+
+def cell_means(episodes: Table, values: Floats, num_checkpoints: int) -> Cells:
+    """The mean by checkpoint and task of one value for each episode. Only finished evaluations count."""
+    kept = (episodes["checkpoint"] >= 0) & (episodes["checkpoint"] < num_checkpoints)
+    return Cells.of(episodes["checkpoint"][kept], episodes["task"][kept], values[kept])
+
+
+def cell_returns(episodes: Table, num_checkpoints: int) -> Cells:
+    """Mean evaluation return by checkpoint and task, without the episodes that a budget cut."""
+    return cell_means(episodes, np.where(episodes["cut"], np.nan, episodes["reward"]), num_checkpoints)
 
 
 def returns_matrix(episodes: Table, num_checkpoints: int, num_tasks: int) -> Floats:
-    """Mean evaluation return by checkpoint and task, without the episodes that a budget cut."""
-    return cell_means(episodes, np.where(episodes["cut"], np.nan, episodes["reward"]), num_checkpoints, num_tasks)
+    """`cell_returns` as a whole matrix."""
+    return cell_returns(episodes, num_checkpoints).matrix(num_checkpoints, np.arange(num_tasks))
 
 
 def outcome_columns(episodes: Table, outcomes: Table) -> dict[str, Floats]:

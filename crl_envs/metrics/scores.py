@@ -10,7 +10,16 @@ import numpy as np
 from crl_envs.metrics import transfer
 from crl_envs.metrics.adaptation import forward_transfer_terms, mean_area, recoveries
 from crl_envs.metrics.curves import binned_returns
-from crl_envs.metrics.returns import Floats, cell_means, mean_of_defined, returns_matrix, scale_of, scored_tasks
+from crl_envs.metrics.returns import (
+    Floats,
+    Ints,
+    cell_means,
+    cell_returns,
+    grouped_means,
+    mean_of_defined,
+    scale_of,
+    scored_tasks,
+)
 from crl_envs.metrics.timeline import Evaluations, Timeline
 from crl_envs.record.reader import Table
 from crl_envs.scenario.model import Scenario
@@ -56,12 +65,21 @@ class Scoring:
         self._binned = binned
         self.scenario, self.episodes, self.checkpoints = scenario, episodes, checkpoints
         self.scale, self.timeline = scale_of(scenario), Timeline.of(scenario, episodes)
-        self._shape, self.scored = (len(checkpoints), len(scenario.tasks)), np.flatnonzero(scored_tasks(scenario))
-        self.returns = returns_matrix(episodes, *self._shape)
-        self.evaluations = Evaluations.of(checkpoints, self.scale.of(self.returns))
-        zeros = cell_means(episodes, np.zeros(len(episodes)), *self._shape)
-        self.played, self.measured = zeros == 0, Evaluations.of(checkpoints, zeros)
-        """`measured` has 0 for each task that an evaluation `played`, and NaN for the others."""
+        self.scored, self._num_tasks = np.flatnonzero(scored_tasks(scenario)), len(scenario.tasks)
+        cells = self.cells = cell_returns(episodes, len(checkpoints))
+        self.evaluations = Evaluations.of(checkpoints, cells._replace(values=self.scale.of(cells.values, cells.tasks)))
+        self.measured = Evaluations.of(checkpoints, cells._replace(values=np.zeros(len(cells.values))))
+        """0 for each task that an evaluation played."""
+
+    @property
+    def returns(self) -> Floats:
+        """The mean raw return by checkpoint and task."""
+        return self.cells.matrix(len(self.checkpoints), np.arange(self._num_tasks))
+
+    @property
+    def evaluated_tasks(self) -> Ints:
+        """Those that have a return at some checkpoint."""
+        return np.unique(self.cells.tasks[~np.isnan(self.cells.values)])
 
     def _over(self, terms: Terms) -> float:
         values = terms(self.timeline, self.evaluations)
@@ -71,19 +89,19 @@ class Scoring:
         return evaluations.at(self.timeline.edges[-1:], self.scored)
 
     def _held_out_by_task(self, timeline: Timeline, evaluations: Evaluations) -> Floats:
-        return evaluations.at(timeline.edges[-1:], np.arange(timeline.num_learned, self._shape[1]))
+        return evaluations.at(timeline.edges[-1:], np.arange(timeline.num_learned, self._num_tasks))
 
     def _average_performance(self) -> float:
-        timeline, steps = self.timeline, self.evaluations.steps
-        begun = np.zeros(self._shape[1], np.int64)
+        timeline, cells = self.timeline, self.evaluations.cells
+        begun = np.zeros(self._num_tasks, np.int64)
         begun[: timeline.num_learned] = timeline.visit_edges[timeline.first_visits]
-        counted = (steps[:, None] > begun[self.scored]) & ~np.isnan(self.measured.values[:, self.scored])
-        totals = np.where(counted, self.evaluations.values[:, self.scored], 0.0).sum(axis=1)
-        return _mean(totals[counted.any(axis=1)] / counted.sum(axis=1)[counted.any(axis=1)])
+        counted = (self.evaluations.cell_steps > begun[cells.tasks]) & np.isin(cells.tasks, self.scored)
+        rows, groups = np.unique(cells.rows[counted], return_inverse=True)
+        return _mean(grouped_means(groups, cells.values[counted], len(rows)))
 
     def outcome(self, values: Floats) -> dict[str, float]:
         """The means of a measure with a value for each episode: at the end, over tasks, and in learning."""
-        evaluations = Evaluations.of(self.checkpoints, cell_means(self.episodes, values, *self._shape))
+        evaluations = Evaluations.of(self.checkpoints, cell_means(self.episodes, values, len(self.checkpoints)))
         return {
             "final": float(mean_of_defined(self._final_by_task(evaluations))),
             "held_out": float(mean_of_defined(self._held_out_by_task(self.timeline, evaluations))),

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from crl_envs.metrics.curves import experience_edges
-from crl_envs.metrics.returns import Floats, Ints, learned_tasks
+from crl_envs.metrics.returns import Cells, Floats, Ints, learned_tasks
 from crl_envs.record.reader import Table
 from crl_envs.scenario.model import Scenario
 
@@ -55,23 +55,27 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Evaluations:
-    """A row of `values` by task for each of the rising `steps`."""
+    """The `cells` have a row for each of the rising `steps`."""
 
     steps: Ints
-    values: Floats
+    cells: Cells
 
     @classmethod
-    def of(cls, checkpoints: Table, matrix: Floats) -> Self:
+    def of(cls, checkpoints: Table, cells: Cells) -> Self:
         """Checkpoints with no learning between them are one evaluation, which has their mean."""
-        steps, starts = np.unique(checkpoints["step"], return_index=True)
-        with np.errstate(invalid="ignore"):
-            return cls(
-                steps, np.add.reduceat(np.nan_to_num(matrix), starts) / np.add.reduceat(~np.isnan(matrix), starts)
-            )
+        steps, rows = np.unique(checkpoints["step"], return_inverse=True)
+        return cls(steps, Cells.of(rows[cells.rows], cells.tasks, cells.values))
+
+    @cached_property
+    def cell_steps(self) -> Ints:
+        return self.steps[self.cells.rows]
 
     def at(self, steps: Ints, tasks: Ints) -> Floats:
         """The values for `steps` and `tasks`, which broadcast. NaN where nothing was evaluated at exactly that step."""
-        if not len(self.steps):
+        cells = self.cells
+        if not len(cells.values):
             return np.full(np.broadcast_shapes(np.shape(steps), np.shape(tasks)), np.nan)
-        rows = np.minimum(np.searchsorted(self.steps, steps), len(self.steps) - 1)
-        return np.where(self.steps[rows] == steps, self.values[rows, tasks], np.nan)
+        width = cells.tasks.max() + 1
+        wanted = np.searchsorted(self.steps, steps) * width + tasks
+        found = np.minimum(np.searchsorted(cells.rows * width + cells.tasks, wanted), len(cells.values) - 1)
+        return np.where((self.cell_steps[found] == steps) & (cells.tasks[found] == tasks), cells.values[found], np.nan)

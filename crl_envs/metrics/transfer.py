@@ -42,12 +42,13 @@ def gem_forward_transfer_by_task(timeline: Timeline, evaluations: Evaluations) -
 
 
 def _changes(timeline: Timeline, evaluations: Evaluations) -> tuple[Floats, Ints]:
-    """The change in each task (columns) over each first visit that has evaluations at both ends (rows), and by how
-    many places that task is learned later than the one visited."""
-    tasks = np.arange(timeline.num_learned)
+    """The change in each learned task that is evaluated at the end of a first visit, over that visit, and by how many
+    places that task is learned later than the one visited."""
     before, after = timeline.visit_edges[timeline.first_visits], timeline.visit_edges[timeline.first_visits + 1]
-    visited = np.flatnonzero(np.isin(before, evaluations.steps) & np.isin(after, evaluations.steps))[:, None]
-    return evaluations.at(after[visited], tasks) - evaluations.at(before[visited], tasks), tasks - visited
+    cells, steps = evaluations.cells, evaluations.cell_steps
+    kept = np.isin(steps, after) & (cells.tasks < timeline.num_learned)
+    visited, tasks = np.searchsorted(after, steps[kept]), cells.tasks[kept]
+    return cells.values[kept] - evaluations.at(before[visited], tasks), tasks - visited
 
 
 def isolated_forgetting_by_pair(timeline: Timeline, evaluations: Evaluations) -> Floats:

@@ -3,15 +3,13 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from crl_envs.metrics.results import Results
-from crl_envs.metrics.returns import Floats
+from crl_envs.metrics.results import LifetimeResults, Results
 from crl_envs.report.notes import notes_on, unscored_notes
 from crl_envs.report.rows import cost_cells, score_rows
 from crl_envs.report.text import count, counted, interval, number, printable, shortened, spread
@@ -43,17 +41,22 @@ def _scores(results: Results, width: int) -> Table:
     return _table(header[:kept], (row[:kept] for row in rows))
 
 
-def _print_matrix(console: Console, title: str, names: Sequence[str], times: Floats, returns: Floats) -> None:
+def _print_matrix(console: Console, title: str, source: Results | LifetimeResults) -> None:
     """As many evenly spaced checkpoints as fit, so that no number is ever cut."""
-    evaluated = np.flatnonzero(np.isfinite(returns).any(axis=0))
+    evaluated = (source if isinstance(source, Results) else source.scoring).evaluated_tasks
     if not len(evaluated):
         return
     tasks = evaluated[spread(len(evaluated), _MOST_TASKS)]
-    labels = shortened([names[task] for task in tasks], min(_NAME_WIDTH, console.width // 3))
+    if isinstance(source, Results):
+        times, by_lifetime = source.evaluations(tasks)
+        returns = by_lifetime.mean(axis=0)
+    else:
+        times, returns = source.checkpoints["step"], source.scoring.cells.matrix(len(source.checkpoints), tasks)
+    labels = shortened([source.scenario.task_names[task] for task in tasks], min(_NAME_WIDTH, console.width // 3))
     room = console.width - max(map(cell_len, ("task", *labels)))
     for most in range(min(len(times), max(room // 4, 2)), 0, -1):
         shown = spread(len(times), most)
-        columns = [[count(times[index]), *map(number, returns[index, tasks])] for index in shown]
+        columns = [[count(times[index]), *map(number, returns[index])] for index in shown]
         if sum(max(map(len, column)) + _GAP for column in columns) <= room:
             break
     header, *rows = zip(("task", *labels), *columns, strict=True)
@@ -74,13 +77,10 @@ def print_results(results: Results, l2: Mapping[str, float] | None = None, notes
         console.print(note, style="yellow")
     if not results.finished:
         for item in results.unfinished[:1]:
-            title = f"Mean return so far in {printable(item.name)}, by learning steps"
-            _print_matrix(console, title, item.scenario.task_names, item.checkpoints["step"], item.scoring.returns)
+            _print_matrix(console, f"Mean return so far in {printable(item.name)}, by learning steps", item)
         return
     console.print("", _scores(results, console.width))
-    times, returns = results.evaluations
-    title = f"Mean raw return in evaluation, by {results.clock}"
-    _print_matrix(console, title, results.scenario.task_names, times, returns.mean(axis=0))
+    _print_matrix(console, f"Mean raw return in evaluation, by {results.clock}", results)
     if defined := {key: value for key, value in (l2 or {}).items() if not math.isnan(value)}:
         cells = ((key, f"{value:,g}" if key.startswith("num_") else number(value)) for key, value in defined.items())
         console.print("", _table(("l2metrics", "mean"), cells), _L2_WARNING)

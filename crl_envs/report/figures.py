@@ -12,7 +12,7 @@ from crl_envs.metrics.scores import SCORES
 from crl_envs.report.drawing import PAGE, Panel, curve_figure, heat_map, interval_figure
 from crl_envs.report.text import count, spread
 
-MOST_PANELS = 12
+MOST_PANELS, MOST_ROWS = 12, 200
 _SCALAR_BINS, _MOST_DETAILED = 100, 30
 _NO_CURVES = np.empty(0), np.empty((0, 0))
 """For a method without data, which so keeps its colour from figure to figure."""
@@ -35,7 +35,19 @@ def _visits(results: Results) -> list[tuple[int, float, float]]:
 
 
 def evaluated_tasks(methods: Sequence[Results]) -> Ints:
-    return np.flatnonzero(np.any([np.isfinite(item.evaluations[1]).any(axis=(0, 1)) for item in methods], axis=0))
+    return np.unique(np.concatenate([item.evaluated_tasks for item in methods]))
+
+
+def _scaled_evaluations(results: Results, tasks: Ints) -> tuple[Floats, Floats]:
+    times, returns = results.evaluations(tasks)
+    return times, results.scale.of(returns, tasks)
+
+
+def _heat(results: Results) -> tuple[Ints, Floats, Floats]:
+    """Up to `MOST_ROWS` evenly spaced tasks, the checkpoints' times, and mean values by task and checkpoint."""
+    tasks = results.evaluated_tasks[spread(len(results.evaluated_tasks), MOST_ROWS)]
+    times, values = _scaled_evaluations(results, tasks)
+    return tasks, times, values.mean(axis=0).T
 
 
 def task_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | None:
@@ -44,12 +56,12 @@ def task_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | Non
     if not len(tasks):
         return None
     tasks = tasks[spread(len(tasks), MOST_PANELS)]
-    curves = {item.label: (item.evaluations[0], item.scale.of(item.evaluations[1])) for item in methods}
+    curves = {item.label: _scaled_evaluations(item, tasks) for item in methods}
     visits, panels = _visits(first), []
-    for task in tasks.tolist():
+    for column, task in enumerate(tasks.tolist()):
         shaded = [(start, end) for visited, start, end in visits if visited == task]
         title = first.scenario.task_names[task] + ("" if shaded else " (held out)")
-        panels.append(Panel(title, {label: (x, y[:, :, task]) for label, (x, y) in curves.items()}, shaded))
+        panels.append(Panel(title, {label: (x, y[:, :, column]) for label, (x, y) in curves.items()}, shaded))
     return curve_figure(panels, first.clock, first.scale.unit, width, "training", first.scale.is_normalised)
 
 
@@ -71,16 +83,16 @@ def learning_figure(methods: Sequence[Results], width: float = PAGE) -> Figure |
 
 def checkpoint_figure(results: Results, width: float = PAGE, among: Sequence[Results] = ()) -> Figure | None:
     """The task-by-checkpoint heat map, on a colour scale that also covers the methods it is shown `among`."""
-    tasks = evaluated_tasks([results])
-    if not len(tasks):
+    if not len(results.evaluated_tasks):
         return None
-    means = [item.scale.of(item.evaluations[1].mean(axis=0)) for item in (results, *among) if item.alike]
+    tasks, times, own = _heat(results)
+    means = [own, *(_heat(item)[2] for item in among if item.alike)]
     known = np.concatenate([values[~np.isnan(values)] for values in means])
     ends = np.append(known, [0.0, 1.0] if results.scale.is_normalised else [])
     rows = [results.scenario.task_names[task] for task in tasks]
-    columns = [count(time) for time in results.evaluations[0]]
+    columns = [count(time) for time in times]
     limits = (ends.min(), ends.max()) if len(ends) else None
-    return heat_map(means[0].T[tasks], rows, columns, results.clock, results.scale.unit, width, limits)
+    return heat_map(own, rows, columns, results.clock, results.scale.unit, width, limits)
 
 
 def score_figure(methods: Sequence[Results], width: float = PAGE) -> Figure | None:

@@ -58,7 +58,7 @@ def _gaps(results: Results) -> Iterator[str]:
             f"In {counted(empty, 'lifetime')}, an experience ended before any of its episodes did, so scores that "
             "need its learning curve are undefined. Use a larger budget or fewer copies."
         )
-    if empty := sum(bool((np.isnan(item.returns) & item.played).any()) for item in scorings):
+    if empty := sum(bool(np.isnan(item.cells.values).any()) for item in scorings):
         lifetimes = counted(empty, "lifetime")
         yield f"In {lifetimes}, an evaluation finished no episode, so scores that need it are undefined."
     logs = [item.log.rows for item in results.finished if item.log]

@@ -62,7 +62,8 @@ def _drawings(methods: list[Results]) -> dict[str, tuple[str, Drawing]]:
         "learning": (f"Return while learning, weighted by steps.{bands}", partial(figures.learning_figure, aligned)),
     }
     for index, item in enumerate(scored, 1):
-        caption = f"{text.printable(item.label)}: each task at each checkpoint."
+        shown = "each task" if len(item.evaluated_tasks) <= figures.MOST_ROWS else f"{figures.MOST_ROWS} of the tasks"
+        caption = f"{text.printable(item.label)}: {shown} at each checkpoint."
         drawings[f"checkpoints-{index}-{_slug(item.label)}"] = (
             caption,
             partial(figures.checkpoint_figure, item, among=scored),

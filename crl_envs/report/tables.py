@@ -45,10 +45,10 @@ def _lifetimes(results: Results) -> Rows:
 def _evaluations(results: Results) -> Rows:
     for item in results.finished:
         scoring, steps = item.scoring, item.checkpoints["step"].tolist()
-        scaled = scoring.scale.of(scoring.returns) if scoring.scale.is_normalised else scoring.returns * np.nan
-        for row, task in np.argwhere(scoring.played).tolist():
-            name = item.scenario.task_names[task]
-            yield item.name, row, steps[row], name, scoring.returns.item(row, task), scaled.item(row, task)
+        rows, tasks, values = scoring.cells
+        scaled = scoring.scale.of(values, tasks) if scoring.scale.is_normalised else values * np.nan
+        for row, task, *returns in zip(*(column.tolist() for column in (rows, tasks, values, scaled)), strict=True):
+            yield item.name, row, steps[row], item.scenario.task_names[task], *returns
 
 
 def _learning(results: Results) -> Rows:

@@ -52,10 +52,9 @@ def edit_episodes(folder, change):
 
 
 @pytest.mark.parametrize("rows", [4, 6, 7])
-def test_a_finished_lifetime_that_has_lost_rows_is_not_scored(crl, tmp_path, rows):
+def test_a_finished_lifetime_that_has_lost_rows_is_refused(crl, tmp_path, rows):
     edit_episodes(write_run(tmp_path, SCENARIO, LIFETIMES[:2]), lambda lines: lines[:rows])
-    data = crl("metrics", tmp_path, "--json")
-    assert data["final_performance"] == 7 and data["unfinished"][0]["status"] == "incomplete"
+    assert f"episodes.csv is damaged: it has {rows} of 8 rows" in crl("metrics", tmp_path, fails=True)
 
 
 def test_a_record_that_went_through_a_spreadsheet(crl, tmp_path):
@@ -124,7 +123,7 @@ def test_lifetimes_with_checkpoints_of_their_own(crl, tmp_path):
     run_scenario(scenario, "random", tmp_path, lifetimes=3)
     results = load_results(tmp_path)
     assert len({len(item.checkpoints) for item in results.finished}) > 1
-    assert results.evaluations[0].tolist() == [0, 1, 2]
+    assert results.evaluations(results.evaluated_tasks)[0].tolist() == [0, 1, 2]
     assert "by experiences learned" in crl("metrics", tmp_path)
 
 

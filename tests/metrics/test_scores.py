@@ -1,11 +1,12 @@
 import math
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from pytest import approx
 
-from crl_envs import Block, Scenario
+from crl_envs import Block, Experience, Scenario
 from crl_envs.metrics import SCORES, binned_returns, lifetime_scores
 from records import rows_of, scenario_of, tables_of
 
@@ -139,3 +140,16 @@ def test_binned_returns_stand_in_for_the_learning_rows():
         scenario, episodes[episodes["checkpoint"] >= 0], checkpoints, binned_returns(scenario, episodes)
     )
     np.testing.assert_equal(compact, lifetime_scores(scenario, episodes, checkpoints))
+
+
+def test_memory_follows_the_evaluations_and_not_checkpoints_times_tasks():
+    size = 3000
+    lessons = scenario_of([f"t{index}" for index in range(size)], evaluated="").experiences
+    pairs = [(Block("learn", [item]), Block("eval", [Experience(item.task, episodes=1)])) for item in lessons]
+    scenario = Scenario("long", [block for pair in pairs for block in pair])
+    episodes, checkpoints = tables_of(scenario, [[1.0] * size] * size)
+    tracemalloc.start()
+    scores = lifetime_scores(scenario, episodes, checkpoints)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert scores["learned_performance"] == 1 and peak < size * size * 8 / 4
