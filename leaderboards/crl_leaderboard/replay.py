@@ -1,8 +1,8 @@
 """Play recorded evaluation actions again, from the benchmark's own seeds.
 
 Replayed actions get no feedback, so on unstable physics a difference in the last digit grows until the episode ends
-differently. A submission therefore holds the physical state at regular steps. The replay must come within `TOLERANCE` of
-each such keyframe, and then continues from it.
+differently. A submission therefore holds the physical state at regular steps. The replay must come within `TOLERANCE`
+of each such keyframe, and then continues from it.
 """
 
 from collections.abc import Sequence

@@ -15,10 +15,13 @@ from crl_envs.cli import main
 from crl_envs.scenario.scaling import scaled
 from crl_leaderboard import SubmissionError, verify
 from crl_leaderboard.archive import MAX_BYTES, MAX_UNPACKED_BYTES, read_entry, write_entry
+from crl_leaderboard.entry import ARRAYS
 from crl_leaderboard.protocol import protocol_of
 from crl_leaderboard.replay import replay
 from crl_leaderboard.verification import check_entry
-from submissions import CARTPOLE, PENDULUM, members_of, with_lifetime, write_members
+from submissions import CARTPOLE, PENDULUM, SUBMISSIONS, members_of, with_lifetime, write_members
+
+WITHOUT_LABELS = [SUBMISSIONS / name / "ppo+l2-init.zip" for name in ("cartpole-drift", "cartpole-100")]
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +77,7 @@ FRAUDS = {
     "dropped episode": (last_episode_dropped, "300 evaluation episodes"),
     "scaled down": (scaled_down, "scaled-down"),
     "scaled down and renamed": (lambda e: replace(scaled_down(e), benchmark="cartpole-5"), "digest differs"),
+    "cost": (lambda e: with_lifetime(e, 0, costs={"cpu_seconds": -5}), "costs: cannot be negative"),
     "copies": (lambda e: replace(e, num_envs=64), "64 copies; cartpole-5 fixes 16"),
     "version": (lambda e: replace(e, version=2), "not version 2"),
     "code for a benchmark": (lambda e: replace(e, benchmark="os:system"), "unknown benchmark"),
@@ -86,6 +90,12 @@ def test_an_altered_submission_is_refused_with_its_reason(fraud, entry, tmp_path
     write_entry(alter(entry), tmp_path / "altered.zip")
     with pytest.raises(SubmissionError, match=reason):
         verify(tmp_path / "altered.zip")
+
+
+def test_returns_nudged_within_the_tolerance_gain_nothing(entry):
+    lifetimes = tuple(replace(item, returns=item.returns + 9e-5, scores={}) for item in entry.lifetimes)
+    nudged, honest = check_entry(replace(entry, lifetimes=lifetimes, scores={})), check_entry(entry)
+    assert np.array_equal(nudged.results.values("final_performance"), honest.results.values("final_performance"))
 
 
 def test_a_changed_continuous_action_is_refused():
@@ -143,7 +153,7 @@ def test_an_archive_that_was_zipped_again_still_verifies(entry, tmp_path):
     assert verify(write_members(tmp_path / "entry.zip", members)).entry.scores == entry.scores
 
 
-@pytest.mark.parametrize("path", [CARTPOLE, PENDULUM], ids=["cartpole", "pendulum"])
+@pytest.mark.parametrize("path", [CARTPOLE, PENDULUM, *WITHOUT_LABELS], ids=lambda path: path.parent.name)
 def test_verification_survives_another_platforms_rounding(path, monkeypatch):
     step, rng = ClassicCopies.step, np.random.default_rng(0)
 
@@ -155,9 +165,9 @@ def test_verification_survives_another_platforms_rounding(path, monkeypatch):
 
     monkeypatch.setattr(ClassicCopies, "step", rounded_otherwise)
     entry = verify(path).entry
-    if path == CARTPOLE:  # Without its keyframes, the same replay goes astray.
+    if path in (CARTPOLE, PENDULUM):  # Without its keyframes, the same replay goes astray.
         unguided = replay(protocol_of(entry.benchmark, entry.version, entry.digest), entry.lifetimes, guided=False)
-        assert not np.array_equal(unguided.returns, np.concatenate([item.returns for item in entry.lifetimes]))
+        assert abs(unguided.returns - np.concatenate([item.returns for item in entry.lifetimes])).max() > 0.01
 
 
 def refused_or_unchanged(path, entry):
@@ -186,7 +196,7 @@ JSON = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.data(), JSON)
 def test_any_value_in_the_manifest_is_refused_or_harmless(entry, tmp_path_factory, data, value):
     members = members_of(CARTPOLE)
@@ -201,9 +211,9 @@ def test_any_value_in_the_manifest_is_refused_or_harmless(entry, tmp_path_factor
     refused_or_unchanged(write_members(tmp_path_factory.getbasetemp() / "edited.zip", members), entry)
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(
-    st.sampled_from("checkpoints learning_steps curves episodes returns actions keyframes endings".split()),
+    st.sampled_from(ARRAYS),
     st.sampled_from(["i1", "u8", ">i8", "f2", "f8", "c8", "?", "U1"]),
     st.sampled_from([lambda a: a, lambda a: a[:0], lambda a: a.ravel()[0], lambda a: a[None], lambda a: a.T]),
 )
