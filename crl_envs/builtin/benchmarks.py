@@ -18,7 +18,7 @@ _SHUFFLED = {"observation_permutation": [1, 0, 3, 2]}
 
 def _cartpole_5(name: str) -> Scenario:
     """Physics alone hardly conflicts, so the wiring changes too. The task id lets one agent solve all five."""
-    tasks = {
+    tasks: dict[str, dict[str, Any]] = {
         "standard": {},
         "swapped": {**_SWAPPED, "gravity": 15.0},
         "reversed": {**_REVERSED, "length": 0.75},
@@ -50,12 +50,13 @@ def _each_tested_alone(tasks: Iterable[Task], steps: int, episodes: int) -> list
 
 def _cartpole_drift(name: str) -> Scenario:
     """The physics drifts at every step, and between phases the wiring changes in mid-episode."""
-    steps, wirings = 16_384, [{}, _REVERSED, _SWAPPED, _SHUFFLED]
+    steps = 16_384
+    wirings: list[dict[str, Any]] = [{}, _REVERSED, _SWAPPED, _SHUFFLED]
     lengths = [0.5, 1.0, 0.6, 0.3, 0.8, 0.4, 1.1, 0.6, 0.3, 0.7, 1.0, 0.4, 0.6]
 
     def phase(index: int, wiring: int) -> Task:
         drift = {
-            "length": Linear(*lengths[index : index + 2]),  # type: ignore[arg-type]
+            "length": Linear(lengths[index], lengths[index + 1]),
             "gravity": MeanReverting(12, sigma=0.05, rate=1e-4, low=5, high=20, seed=index),
             "force_mag": Sine(10, 3, period=steps),
         }

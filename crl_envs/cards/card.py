@@ -102,8 +102,9 @@ class Card:
         given = dict(data)
         if (version := given.pop("format", None)) != FORMAT:
             raise RecordError(f"this release reads cards of format {FORMAT}, not {version!r}")
-        tasks, sequence = [TaskCard(**task) for task in given["tasks"]], [tuple(row) for row in given["sequence"]]
-        return cls(**given | {"tasks": tasks, "sequence": sequence})
+        given["tasks"] = [TaskCard(**task) for task in given["tasks"]]
+        given["sequence"] = [tuple(row) for row in given["sequence"]]
+        return cls(**given)
 
 
 def shipped_card(name: str) -> Card | None:

@@ -131,11 +131,11 @@ def _entry_from(manifest: object, members: dict[str, bytes]) -> Entry:
     for index, item in enumerate(as_list(given.pop("lifetimes"), "lifetimes")):
         with located(f"lifetimes[{index}]"):
             claims = as_fields(item, _CLAIMS, _CLAIMS)
-            numbers = _numbers(claims["scores"], "scores"), _numbers(claims["costs"], "costs", COSTS)
-            if any(cost and cost < 0 for cost in numbers[1].values()):
+            scores, costs = _numbers(claims["scores"], "scores"), _numbers(claims["costs"], "costs", COSTS)
+            if any(cost and cost < 0 for cost in costs.values()):
                 raise ScenarioError("cannot be negative", "costs")
             arrays = {array: _array(members, _member(index, array)) for array in ARRAYS}
-            lifetimes.append(Evidence(as_seed(claims["seed"]), *numbers, **arrays))
+            lifetimes.append(Evidence(as_seed(claims["seed"]), scores, costs, **arrays))
     if members:
         raise SubmissionError(f"{min(members)} belongs to a lifetime that {_MANIFEST} has dropped")
     return Entry(**given, lifetimes=tuple(lifetimes))

@@ -8,6 +8,7 @@ from crl_leaderboard.board import Board
 
 NO_ENTRIES = "No entries yet."
 SELF_REPORTED = "† Reported by the submitter's run; a replay does not cover it."
+LEGEND = f"Means over 10 lifetimes, with 95% intervals. `=` marks a statistical tie. {SELF_REPORTED}"
 
 
 def _escaped(text: str) -> str:
@@ -26,10 +27,7 @@ def markdown_table(board: Board) -> str:
 
 
 def markdown_page(boards: Sequence[Board]) -> str:
-    parts = [
-        "# Leaderboard",
-        f"Means over 10 lifetimes, with 95% intervals. `=` marks a statistical tie. {SELF_REPORTED}",
-    ]
+    parts = ["# Leaderboard", LEGEND]
     for board in boards:
         scenario = board.scenario
         about = f"Version {scenario.version}, track `{scenario.track}`. Measures {board.benchmark.measures}."

@@ -87,7 +87,7 @@ def check_lifetime(protocol: Protocol, lifetime: Evidence) -> None:
 
 
 def _differs(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
-    return ~np.isclose(ours, theirs, rtol=TOLERANCE / 100, atol=TOLERANCE)
+    return np.asarray(~np.isclose(ours, theirs, rtol=TOLERANCE / 100, atol=TOLERANCE))
 
 
 def _replayed(protocol: Protocol, lifetimes: tuple[Evidence, ...]) -> tuple[Evidence, ...]:
