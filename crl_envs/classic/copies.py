@@ -61,9 +61,7 @@ class ClassicCopies(Copies):
 
     def load(self, task: Task, in_place: bool = False) -> None:
         setup, groups = setup_of(task), self._groups
-        if self._shortcuts and setup.spec is not self._spec:
-            self._shortcuts = {}
-        self._task, self.spaces = task, setup.spaces
+        self._task, self.spaces, self._shortcuts = task, setup.spaces, {}
         self._width, self._discrete = len(setup.sensors), bool(setup.spec.controls)
         self._lone_shape = () if self._discrete else (1,)
         self._action_shape = (self.num_envs, *self._lone_shape)
@@ -127,7 +125,17 @@ class ClassicCopies(Copies):
     def _shortcut(self, name: str) -> _Shortcut:
         lanes, parameter = self._groups["params"][:, self._column(name)], self._spec.parameters[name]
         fill = partial(setitem, lanes[0].data, 0) if self.num_envs == 1 else lanes.fill
-        return fill, parameter.low, parameter.high
+        low, high = parameter.low, parameter.high
+        # Two that must keep their order each stay on their own side of the middle, so both may change at once.
+        for pair in self._spec.ordered:
+            if name in pair:
+                lesser, greater = (self._by_copy(self._groups["params"][:, self._column(item)]) for item in pair)
+                middle = (lesser.max() + greater.min()) / 2
+                if name == pair[0]:
+                    high = min(high, middle, greater.min())
+                else:
+                    low = max(low, middle, lesser.max())
+        return fill, float(low), float(high)
 
     def _numbers(self, value: Any, shape: tuple[int, ...], place: str) -> NDArray[np.float64]:
         try:
@@ -136,7 +144,7 @@ class ClassicCopies(Copies):
             raise ScenarioError(f"expected numbers that fit the shape {shape}, got {value!r:.80}", place) from None
 
     def set_params(self, values: Mapping[str, Any]) -> None:
-        """Drift calls this at every step, so plain numbers for parameters that were set before take a short way."""
+        """Drift calls this at every step, so plain numbers for the parameters that were set last take a short way."""
         shortcuts = self._shortcuts
         for name, value in values.items():
             known = shortcuts.get(name)
@@ -161,8 +169,7 @@ class ClassicCopies(Copies):
                 raise out_of_order(lesser, greater, after[greater][crossed][0])
         for name, numbers in given.items():
             self._store(self._groups["params"][:, columns[name]], numbers)
-            if not any(name in pair for pair in ordered):
-                self._shortcuts[name] = self._shortcut(name)
+        self._shortcuts = {name: self._shortcut(name) for name in given}
 
     def _seed(self, mask: Mask, seeds: Seeds) -> None:
         if isinstance(seeds, range) and seeds.stop < 2**63:
@@ -234,6 +241,7 @@ class ClassicCopies(Copies):
         return {name: self._by_copy(self._groups[name]) for name in _SAVED}
 
     def restore(self, snapshot: Mapping[str, NDArray[Any]]) -> None:
+        self._shortcuts = {}
         for name in _SAVED:
             self._store(self._groups[name], snapshot[name])
 

@@ -84,7 +84,11 @@ def test_a_schedule_that_can_leave_the_range_is_refused_before_the_first_step(pa
 
 @pytest.mark.parametrize(
     ("params", "message"),
-    [({"max_speed": lambda step: 3 - step}, "must be above 0"), ({"min_action": lambda step: step / 2}, "exceed")],
+    [
+        ({"max_speed": lambda step: 3 - step}, "must be above 0"),
+        ({"min_action": lambda step: step / 2}, "exceed"),
+        ({"min_action": lambda step: step / 4 - 0.6, "max_action": lambda step: 0.6 - step / 4}, "exceed"),
+    ],
 )
 def test_a_function_is_stopped_at_the_step_where_it_leaves_the_range(params, message):
     env = ContinualEnv(stream("MountainCarContinuous-v0", **params))
