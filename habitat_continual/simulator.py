@@ -20,8 +20,8 @@ from habitat_continual.world import IMAGES, Camera, Images, Route, World
 
 MAX_RESOLUTION = 4096
 SAMPLING_TRIES = 300
-_LOST_IN_COLLISION = 1e-5
-"""habitat-sim's threshold on the squared length of a step."""
+_MISS_IN_COLLISION = 1e-5
+"""In square metres. Along a wall this is habitat-sim's own test; it also catches a step that slips round a corner."""
 
 
 class NoPointError(TaskError):
@@ -53,7 +53,7 @@ class Simulator:
 
     Attributes:
         position, yaw: the agent's pose; `position` is on the floor, and the camera `sensor_height` above it.
-        collided: whether the last move was cut short.
+        collided: whether the last move was cut short or turned aside.
         objects, lighting: what `add_object` and `set_lighting` have set.
     """
 
@@ -102,19 +102,21 @@ class Simulator:
             raise TaskError(f"cannot turn by {radians}")
         self.yaw, self.collided = math.remainder(self.yaw + radians, math.tau), False
 
-    def destination(self, forward: float, left: float = 0.0, yaw: float | None = None) -> Point:
-        """Where `move` would end, were the agent facing `yaw`."""
+    def _aim(self, forward: float, left: float, yaw: float) -> Point:
         if not math.isfinite(forward + left):
             raise TaskError(f"cannot move {forward} ahead and {left} to the left")
-        (x, y, z), yaw = self.position, self.yaw if yaw is None else yaw
-        sin, cos = math.sin(yaw), math.cos(yaw)
-        return self._world.slide(self.position, (x - forward * sin - left * cos, y, z - forward * cos + left * sin))
+        (x, y, z), sin, cos = self.position, math.sin(yaw), math.cos(yaw)
+        return x - forward * sin - left * cos, y, z - forward * cos + left * sin
+
+    def destination(self, forward: float, left: float = 0.0, yaw: float | None = None) -> Point:
+        """Where `move` would end, were the agent facing `yaw`."""
+        return self._world.slide(self.position, self._aim(forward, left, self.yaw if yaw is None else yaw))
 
     def move(self, forward: float, left: float = 0.0) -> bool:
         """Step so many metres, sliding along what is in the way, and say whether something was."""
-        (x, _, z), self.position = self.position, self.destination(forward, left)
-        moved = (self.position[0] - x) ** 2 + (self.position[2] - z) ** 2
-        self.collided = moved + _LOST_IN_COLLISION < forward**2 + left**2
+        aim = self._aim(forward, left, self.yaw)
+        self.position = end = self._world.slide(self.position, aim)
+        self.collided = (end[0] - aim[0]) ** 2 + (end[2] - aim[2]) ** 2 > _MISS_IN_COLLISION
         return self.collided
 
     def offset_to(self, point: Point, yaw: float | None = None) -> tuple[float, float]:

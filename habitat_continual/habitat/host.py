@@ -66,6 +66,7 @@ class Host:
         self._scene: Path | None = None
         self._readings: dict[Path, object] = {}
         self._semantic = False
+        self._mount: Any = None
         self._sensors: dict[Camera, list[Any]] = {}
         self._shown: list[Prop] = []
         self._object_numbers: list[int] = []
@@ -74,7 +75,7 @@ class Host:
     def _close(self) -> None:
         if os.getpid() == self._process:
             shutil.rmtree(self._folder, ignore_errors=True)
-            self._sensors.clear()
+            self._sensors, self._mount = {}, None
             if self._sim is not None:
                 self._sim.close()
 
@@ -123,16 +124,20 @@ class Host:
                 self._sim.reconfigure(configuration)
         except (AssertionError, RuntimeError, ValueError) as error:
             raise ScenarioError(f"habitat-sim cannot load it: {error!s:.300}") from error
+        # habitat-sim keeps every scene graph that it ever made, and with it the frame buffers of the sensors there.
+        # So the agent's sensor goes, and ours move on to the new graph.
+        for name in list(self._sim.sensors):
+            self._sim.remove_sensor(name)
+        root = self._sim.get_active_scene_graph().get_root_node()
+        if self._mount is None:
+            self._mount = root.create_child()
+        self._mount.set_parent(root)
         self._scene = scene
         return self._sim
 
     def _leave(self) -> None:
-        """habitat-sim keeps every scene graph that it ever made, and with it the frame buffers of its sensors."""
         if self._scene is not None:
             self._show([])
-            self._sensors.clear()
-            for name in list(self._sim.sensors):
-                self._sim.remove_sensor(name)
         self._scene = None
 
     def _template(self, prop: Prop) -> str:
@@ -161,7 +166,7 @@ class Host:
             self._object_numbers.append(added.object_id)
 
     def _render(self, camera: Camera, eye: Point, angle: float, axis: Point) -> Images:
-        magnum, node = self._magnum, self._sim.get_agent(0).scene_node
+        magnum, node = self._magnum, self._mount
         if camera not in self._sensors:
             self._sensors[camera] = [self._sim.create_sensor(self._spec(camera, name), node) for name in camera.images]
         node.translation = magnum.Vector3(*eye)
