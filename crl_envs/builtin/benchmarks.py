@@ -83,7 +83,7 @@ def _cartpole_100(name: str) -> Scenario:
         return Task("CartPole-v1", params, f"task-{index + 1}", max_episode_steps=200)
 
     tasks = [task(index % 100) for index in range(125)]
-    return Scenario(name, _each_tested_alone(tasks, 8192, 2), track="boundaries", num_envs=_COPIES)
+    return Scenario(name, _each_tested_alone(tasks, 16_384, 2), track="boundaries", num_envs=_COPIES)
 
 
 SCENARIOS = {
