@@ -15,6 +15,7 @@ from crl_envs.backends.generic import OUTCOMES_KEY
 from crl_envs.errors import ActionError, ScenarioError, TaskError, located
 from crl_envs.scenario.values import as_choice, as_number
 from habitat_continual.actions import ACTIONS, Action
+from habitat_continual.mesh import Point
 from habitat_continual.options import typed_options
 from habitat_continual.scene_files import checksum_of
 from habitat_continual.sensors import Sensors, SimulatorOptions
@@ -37,7 +38,7 @@ class _Parameters(SimulatorOptions):
     actions: Any = None
 
 
-class HabitatEnv(gym.Env[Observation, int]):
+class HabitatEnv(gym.Env[Observation, Any]):
     """An episode depends only on the parameters, its seed and its actions. It has no time limit of its own.
 
     Keyword arguments:
@@ -52,6 +53,7 @@ class HabitatEnv(gym.Env[Observation, int]):
     task: HabitatTask
     actions: list[Action]
     state: State
+    _origin: tuple[Point, float]
 
     def __init__(self, render_mode: str | None = None, **params: Any) -> None:
         self.render_mode = render_mode and as_choice(render_mode, self.metadata["render_modes"], "render_mode")

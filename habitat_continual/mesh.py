@@ -46,7 +46,7 @@ def untextured(corners: ArrayLike, colours: ArrayLike, label: int) -> Mesh:
 
 def joined(meshes: Sequence[Mesh], images: Sequence[NDArray[np.uint8]] = ()) -> Mesh:
     """One mesh from parts whose `textures` all index `images`."""
-    corners, colours, labels, uv, textures = (np.concatenate([mesh[i] for mesh in meshes]) for i in range(5))
+    corners, colours, labels, uv, textures = (np.concatenate(field) for field in list(zip(*meshes, strict=True))[:-1])
     return Mesh(corners, colours, labels, uv, textures, images)
 
 
@@ -68,4 +68,4 @@ def triangles_of(quads: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def box_faces(one: ArrayLike, other: ArrayLike) -> NDArray[np.float64]:
     """The six quads of the box between two opposite corners, facing -X, +X, -Y, +Y, -Z and +Z."""
-    return np.where(_BOX_CORNERS, np.maximum(one, other), np.minimum(one, other))[_BOX_FACES].astype(np.float64)
+    return np.asarray(np.where(_BOX_CORNERS, np.maximum(one, other), np.minimum(one, other))[_BOX_FACES], np.float64)

@@ -80,13 +80,12 @@ def typed_options(kind: type, given: object) -> dict[str, Any]:
 
 def options_in(instance: object) -> dict[str, Any]:
     """The arguments that `instance` was made with, which it must keep under their own names."""
-    options = options_of(type(instance))
+    kind: type = type(instance)
+    options = options_of(kind)
     for name in options:
         if not hasattr(instance, name):
-            raise ScenarioError(
-                f"this {type(instance).__name__} does not keep its argument {name!r}; give it as a dict"
-            )
-    kept, defaults = {name: getattr(instance, name) for name in options}, defaults_of(type(instance))
+            raise ScenarioError(f"this {kind.__name__} does not keep its argument {name!r}; give it as a dict")
+    kept, defaults = {name: getattr(instance, name) for name in options}, defaults_of(kind)
     return {name: value for name, value in kept.items() if name in defaults or value is not options[name].default}
 
 
@@ -105,7 +104,8 @@ class Registry(Generic[Base]):
         if not isinstance(name, str) or not name.isidentifier():
             raise ScenarioError(f'expected a name, as in @register_{self._noun}("my_{self._noun}"), got {name!r}')
 
-        def decorate(kind: Class) -> Class:
+        def decorate(decorated: Class) -> Class:
+            kind: Any = decorated
             if not issubclass(kind, self._base):
                 raise ScenarioError(f"the {self._noun} {name!r} must be a subclass of {self._base.__name__}")
             if clashes := self._reserved & options_of(kind).keys():
@@ -114,7 +114,7 @@ class Registry(Generic[Base]):
             if old.__qualname__ != kind.__qualname__ or (_is_ours(old) and not _is_ours(kind)):
                 raise ScenarioError(f"the {self._noun} name {name!r} is taken by {old.__module__}.{old.__qualname__}")
             self._classes[name] = kind
-            return kind
+            return decorated
 
         return decorate
 

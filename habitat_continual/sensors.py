@@ -66,16 +66,16 @@ class Sensors:
         self.camera = camera_of(options.resolution, options.hfov, images)
         self._per_metre = np.float32(255 / options.max_depth)
 
-    def space(self) -> spaces.Dict:
+    def space(self) -> spaces.Space[Any]:
         size = self.camera.height, self.camera.width
-        makers = {
+        makers: dict[str, tuple[Any, ...]] = {
             "rgb": (0, 255, (*size, 3), np.uint8),
             "depth": (0, 255, (*size, 1), np.uint8),
             "depth_metres": (0, self._max_depth, (*size, 1), np.float32),
             "semantic": (0, self._largest_label, (*size, 1), np.int32),
             **{name: tuple(np.array(bound, np.float32) for bound in bounds) for name, bounds in _VECTORS.items()},
         }
-        return spaces.Dict({name: spaces.Box(*makers[name]) for name in self._names})  # type: ignore[arg-type]
+        return spaces.Dict({name: spaces.Box(*makers[name]) for name in self._names})
 
     def read(
         self, sim: Simulator, task: HabitatTask, origin: tuple[Point, float], brightness: float

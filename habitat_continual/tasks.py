@@ -161,7 +161,7 @@ class ObjectNav(_Navigation):
     def on_episode_start(self, sim: Simulator, rng: np.random.Generator) -> None:
         super().on_episode_start(sim, rng)
         assert self.goal is not None
-        self.goal_object = self.targets[rng.integers(len(self.targets))]
+        self.goal_object = self.targets[int(rng.integers(len(self.targets)))]
         sim.add_object(self.goal_object, self.goal)
         others, taken = [shape for shape in SHAPES if shape != self.goal_object], [sim.position, self.goal]
         for index in rng.permutation(len(others))[: self.distractors]:

@@ -83,7 +83,7 @@ class Model:
         if rgb is not None and self.is_flat:
             paint_flat(hits, self.paints[0], rgb)
         elif rgb is not None:
-            paint_smooth(hits, *self.paints, view, width, rgb)
+            paint_smooth(hits, view, width, rgb, *self.paints)
         if labels is not None:
             np.copyto(labels, self.labels.take(hits), where=hits >= 0)
 

@@ -175,7 +175,7 @@ def locate(column_starts: Array, width: int, heights: Array, x: float, y: float,
                     rise = heights[tile] / TILE - y
                     miss = _length(near_x - x, rise, near_z - z)
                     if miss < least and abs(rise) <= 2 * reach:
-                        best, least = (np.int64(tile), near_x, y + rise, near_z), miss
+                        best, least = (np.int64(tile), near_x, y + rise, near_z), miss  # type: ignore[assignment]
         if least * TILE < 0.3:
             break
     return best

@@ -152,8 +152,8 @@ def _mixed(weights: Vector, a: float, b: float, c: float) -> float:
 
 @kernel
 def paint_smooth(
-    hits: Array, corners: Array, colours: Array, uv: Array, textures: Array, levels: Array, texels: Array,
-    view: View, width: int, rgb: Array,
+    hits: Array, view: View, width: int, rgb: Array,
+    corners: Array, colours: Array, uv: Array, textures: Array, levels: Array, texels: Array,
 ) -> None:  # fmt: skip
     """Blend the corners' colours, times a repeating texture that is filtered between two mipmap levels."""
     for pixel in range(len(hits)):

@@ -167,7 +167,7 @@ def _inner(links: Array) -> Array:
     """The tiles that neither are on an edge nor touch one that is, even at a corner: two tiles make 0.1 m."""
     on_edge = np.append((links < 0).any(axis=1), True)
     beside = np.append(on_edge[:-1] | on_edge[links[:, 0]] | on_edge[links[:, 1]], True)
-    return ~(beside[:-1] | beside[links[:, 2]] | beside[links[:, 3]])
+    return np.asarray(~(beside[:-1] | beside[links[:, 2]] | beside[links[:, 3]]))
 
 
 def _islands(links: Array) -> Array:
