@@ -118,22 +118,25 @@ class RLBaseStrategy(BaselineAgent[S]):
         self.network = open_network(self.model.eval(), self.weights)  # The user may have changed the model.
         super().block_start(is_learning_allowed)
 
-    def _spend(self, envs: MeteredEnv) -> None:
-        # Waking a second thread costs more than a small product of matrices does.
+    def learn(self, envs: MeteredEnv) -> None:
+        # Waking a second thread costs more than a small product of matrices does, and it spins long afterwards.
         with _thread_pools().limit(limits=self.settings.n_threads or 1):
-            while not envs.finished:
-                envs.checkpoint()
-                before = self.steps
-                if self.settings.anneal_lr:
-                    self.stepper.anneal(1 - self.schedule_progress)
-                self.call("before_rollout")
-                self._play(envs)
-                self.note_progress(envs)
-                self.transitions = self.rollout.transitions
-                self.call("after_rollout")
-                self._learn_from_rollout()
-                if self.updates and self.steps // _LOG_EVERY > before // _LOG_EVERY:
-                    self.log_scalar("loss", self.loss.item())
+            super().learn(envs)
+
+    def _spend(self, envs: MeteredEnv) -> None:
+        while not envs.finished:
+            envs.checkpoint()
+            before = self.steps
+            if self.settings.anneal_lr:
+                self.stepper.anneal(1 - self.schedule_progress)
+            self.call("before_rollout")
+            self._play(envs)
+            self.note_progress(envs)
+            self.transitions = self.rollout.transitions
+            self.call("after_rollout")
+            self._learn_from_rollout()
+            if self.updates and self.steps // _LOG_EVERY > before // _LOG_EVERY:
+                self.log_scalar("loss", self.loss.item())
 
     def _play(self, envs: MeteredEnv) -> None:
         rollout, episodes = self.rollout, self.settings.rollout_episodes
