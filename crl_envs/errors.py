@@ -56,7 +56,8 @@ def located(place: str = "", source: str = "") -> Iterator[None]:
 def unknown(kind: str, name: object, known: Collection[str]) -> str:
     """The message for a name that is not among `known`, with the nearest match if there is one."""
     lowered = {option.lower(): option for option in known}
-    nearest = difflib.get_close_matches(str(name).lower(), lowered, n=1)
+    suffixed = [option for option in lowered if option.endswith(f"-{name}".lower())]
+    nearest = suffixed if len(suffixed) == 1 else difflib.get_close_matches(str(name).lower(), lowered, n=1)
     if nearest:
         return f"unknown {kind} {name!r}; did you mean {lowered[nearest[0]]!r}?"
     return f"unknown {kind} {name!r:.200}; the choices are {', '.join(known) or 'none':.2000}"

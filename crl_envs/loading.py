@@ -11,6 +11,7 @@ from crl_envs.backends.routing import backend_for
 from crl_envs.builtin import catalogue
 from crl_envs.errors import ScenarioError, located, resolve, unknown
 from crl_envs.importing import users_object
+from crl_envs.registration import PRESETS
 from crl_envs.scenario.files import read_file
 from crl_envs.scenario.model import Scenario
 from crl_envs.scenario.references import resolve_references
@@ -71,6 +72,8 @@ def _from_name(source: str | os.PathLike[str], changes: dict[str, Any]) -> Scena
 
         if source in curriculum_registry:
             return _checked(_from_curriculum(curriculum_registry[source]), changes)
+        if source in PRESETS:
+            raise ScenarioError(f"{source} is a Gymnasium id; its scenario is {PRESETS[source]!r}")
         if re.fullmatch(r"[\w.]{2,}:[\w.]+", source) and not path.exists():
             return _checked(_from_curriculum(users_object(source, "curriculum", ScenarioError)), changes)
         if not (path.suffix or os.sep in source or path.exists()):

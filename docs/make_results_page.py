@@ -22,6 +22,7 @@ METHOD = """\
   equals; all trials are in `leaderboards/tuning/`. Agents with a plugin, and the cards' experts, keep the default
   learning rate. So small a search shows what a method does with little effort, not the best that it can do.
 - **Stable-Baselines3.** An `sb3-` agent takes the settings of its in-house twin, which has the same loss.
+- **Forward transfer** is against the card's PPO experts. For A2C and DQN it mostly shows how much slower they learn.
 - **Heads.** Agents have one output layer for all tasks, except the `multi-head` entries, which are otherwise the same.
 - **MiniGrid and Habitat** entries use the defaults, untuned.
 - **Costs** are for one lifetime on an AMD EPYC that was busy with other runs, which can double CPU seconds.

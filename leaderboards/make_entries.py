@@ -56,9 +56,15 @@ def tune(benchmark: str, agent: str, scratch: Path, workers: int | None) -> None
     if agent.startswith("sb3-") or agent.rpartition("+")[2] not in SEARCHED:
         sys.exit(f"{agent} is not tuned: name an in-house agent that ends in one of {', '.join(SEARCHED)}")
     name, values = SEARCHED[agent.rpartition("+")[2]]
-    searched, headline = {"activation_fn": ["relu"], name: values}, suite.BENCHMARKS[benchmark].headline
+    searched, headline = {name: values}, suite.BENCHMARKS[benchmark].headline
     runs = run_sweep(
-        benchmark, [agent], scratch, searched, lifetimes=TUNING_LIFETIMES, seed=suite.TUNING_SEEDS[0], workers=workers
+        benchmark,
+        [(agent, suite.SHARED_SETTINGS)],
+        scratch,
+        searched,
+        lifetimes=TUNING_LIFETIMES,
+        seed=suite.TUNING_SEEDS[0],
+        workers=workers,
     )
     trials = [
         {"settings": run.details["settings"], "score": round(Results.of_run(run).mean(headline).value, 3)}

@@ -102,9 +102,12 @@ def execute(arguments: argparse.Namespace) -> None:
             runs = list(run_sweep(scenario, arguments.agent, arguments.out, grid, **options).values())
         else:
             runs = [run_scenario(scenario, arguments.agent[0], arguments.out, gif=arguments.gif, **options)]
+    given = {*options["settings"], *grid}
     for run in runs:
         if is_sweep:
             print(f"\n{run.folder}", flush=True)
         print_metrics(run)
+        if tuned := [f"{name}={value}" for name, value in run.details["settings"].items() if name not in given]:
+            print(f"Settings tuned for this benchmark: {' '.join(tuned)}")
         if arguments.l2logger:
             resolve("crl_envs.l2logger:export_run")(run, arguments.l2logger)

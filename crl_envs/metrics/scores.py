@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from crl_envs.metrics import transfer
 from crl_envs.metrics.adaptation import forward_transfer_terms, mean_area, recoveries
 from crl_envs.metrics.curves import binned_returns
 from crl_envs.metrics.returns import (
+    Cells,
     Floats,
     Ints,
     cell_means,
@@ -22,7 +24,7 @@ from crl_envs.metrics.returns import (
 )
 from crl_envs.metrics.timeline import Evaluations, Timeline
 from crl_envs.record.reader import Table
-from crl_envs.scenario.model import Scenario
+from crl_envs.scenario.model import Block, Scenario
 
 
 class Score(NamedTuple):
@@ -57,8 +59,8 @@ def _mean(terms: Floats) -> float:
 class Scoring:
     """The scores of a lifetime, and what they are made from.
 
-    A term that the scenario never measures is left out of its score. One that was measured but has no value, because
-    a budget cut every episode, makes the score NaN: leaving it out would depend on the agent, and so bias the rest.
+    A term that the scenario never measures is left out of its score. One that it measures but that has no value,
+    because a budget cut every episode or the evaluation was skipped, makes the score NaN: leaving it out would bias it.
     """
 
     def __init__(self, scenario: Scenario, episodes: Table, checkpoints: Table, binned: Floats | None = None) -> None:
@@ -66,10 +68,33 @@ class Scoring:
         self.scenario, self.episodes, self.checkpoints = scenario, episodes, checkpoints
         self.scale, self.timeline = scale_of(scenario), Timeline.of(scenario, episodes)
         self.scored, self._num_tasks = np.flatnonzero(scored_tasks(scenario)), len(scenario.tasks)
-        cells = self.cells = cell_returns(episodes, len(checkpoints))
-        self.evaluations = Evaluations.of(checkpoints, cells._replace(values=self.scale.of(cells.values, cells.tasks)))
-        self.measured = Evaluations.of(checkpoints, cells._replace(values=np.zeros(len(cells.values))))
-        """0 for each task that an evaluation played."""
+        self.cells = cell_returns(episodes, len(checkpoints))
+
+    @cached_property
+    def skipped(self) -> list[tuple[int, Block]]:
+        """The scenario's evaluations that a hand-written loop left out, each with its learning step."""
+        blocks, played, edges = self.scenario.blocks, set(self.checkpoints["block"].tolist()), self.timeline.edges
+        done = accumulate(len(block.experiences) * block.is_learning_allowed for block in blocks)
+        due = zip(range(len(blocks)), blocks, done, strict=True)
+        return [(edges[k], block) for index, block, k in due if not block.is_learning_allowed and index not in played]
+
+    def _evaluations(self, cells: Cells, if_skipped: float = math.nan) -> Evaluations:
+        missing = [(step, self.scenario.task_ids[e.task]) for step, block in self.skipped for e in block.experiences]
+        steps, tasks = np.array(missing, np.int64).reshape(-1, 2).T
+        return Evaluations.of(
+            np.append(self.checkpoints["step"][cells.rows], steps),
+            np.append(cells.tasks, tasks),
+            np.append(cells.values, np.full(len(tasks), if_skipped)),
+        )
+
+    @cached_property
+    def evaluations(self) -> Evaluations:
+        return self._evaluations(self.cells._replace(values=self.scale.of(self.cells.values, self.cells.tasks)))
+
+    @cached_property
+    def measured(self) -> Evaluations:
+        """0 for each task that an evaluation played, or should have."""
+        return self._evaluations(self.cells._replace(values=np.zeros(len(self.cells.values))), if_skipped=0)
 
     @property
     def returns(self) -> Floats:
@@ -101,7 +126,7 @@ class Scoring:
 
     def outcome(self, values: Floats) -> dict[str, float]:
         """The means of a measure with a value for each episode: at the end, over tasks, and in learning."""
-        evaluations = Evaluations.of(self.checkpoints, cell_means(self.episodes, values, len(self.checkpoints)))
+        evaluations = self._evaluations(cell_means(self.episodes, values, len(self.checkpoints)))
         return {
             "final": float(mean_of_defined(self._final_by_task(evaluations))),
             "held_out": float(mean_of_defined(self._held_out_by_task(self.timeline, evaluations))),

@@ -113,8 +113,8 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     found = find_results(folder)
     if len(found) > 1:
         raise RecordError(
-            f"{folder} holds {len(found)} runs that differ in scenario, agent or settings, such as {found[0].folder} "
-            f"and {found[1].folder}; name one, or compare them with `crl report`"
+            f"{folder} holds {len(found)} runs that differ in scenario, agent, copies or settings, such as "
+            f"{found[0].folder} and {found[1].folder}; name one, or compare them with `crl report`"
         )
     return found[0].results
 

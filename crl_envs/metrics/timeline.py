@@ -61,10 +61,10 @@ class Evaluations:
     cells: Cells
 
     @classmethod
-    def of(cls, checkpoints: Table, cells: Cells) -> Self:
+    def of(cls, steps: Ints, tasks: Ints, values: Floats) -> Self:
         """Checkpoints with no learning between them are one evaluation, which has their mean."""
-        steps, rows = np.unique(checkpoints["step"], return_inverse=True)
-        return cls(steps, Cells.of(rows[cells.rows], cells.tasks, cells.values))
+        distinct, rows = np.unique(steps, return_inverse=True)
+        return cls(distinct, Cells.of(rows, tasks, values))
 
     @cached_property
     def cell_steps(self) -> Ints:

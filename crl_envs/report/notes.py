@@ -44,7 +44,11 @@ def _coverage(results: Results) -> Iterator[str]:
         yield "Final performance is undefined: not every task is evaluated after the last experience."
     if 0 < (covered := np.isfinite(forgetting_by_task(first.timeline, first.measured)).sum()) < learned:
         yield f"Forgetting covers the {covered} of {learned} tasks evaluated after their last visit and at the end."
-    if first.scale.is_normalised and len(first.forward_transfers) < learned:
+    if first.scale.is_normalised and not len(first.forward_transfers):
+        yield "Forward transfer is undefined: it needs each task's expert_auc, which a scaled scenario does not keep."
+    elif first.scale.is_normalised:
+        yield "Forward transfer is against the references' learner, so for another it includes the gap between them."
+    if first.scale.is_normalised and 0 < len(first.forward_transfers) < learned:
         yield (
             f"Forward transfer covers the {len(first.forward_transfers)} of {learned} tasks whose references have "
             "an expert_auc below the expert's return."
@@ -61,6 +65,9 @@ def _gaps(results: Results) -> Iterator[str]:
     if empty := sum(bool(np.isnan(item.cells.values).any()) for item in scorings):
         lifetimes = counted(empty, "lifetime")
         yield f"In {lifetimes}, an evaluation finished no episode, so scores that need it are undefined."
+    if skipping := sum(bool(np.isnan(item.evaluations.cells.values).any()) for item in scorings if item.skipped):
+        lifetimes = counted(skipping, "lifetime")
+        yield f"In {lifetimes}, scheduled evaluations were skipped, so scores that need them are undefined."
     logs = [item.log.rows for item in results.finished if item.log]
     if blank := sum(int(np.isnan(rows["reward"]).sum()) for rows in logs):
         yield f"Left out for lack of a reward: {counted(blank, 'logged episode')}."

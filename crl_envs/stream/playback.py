@@ -1,12 +1,13 @@
 """What the single and the vector env share: options, seeding, seeking, boundaries and info."""
 
+import inspect
 import secrets
 import warnings
 from typing import Any
 
 from crl_envs.backends.copies import Seeds
 from crl_envs.backends.routing import open_transport
-from crl_envs.errors import CrlError, ScenarioError
+from crl_envs.errors import CrlError, ScenarioError, unknown
 from crl_envs.loading import ScenarioSource, load_scenario
 from crl_envs.scenario.model import Scenario, Task
 from crl_envs.scenario.scaling import scaled
@@ -19,6 +20,8 @@ from crl_envs.stream.stage import Stage
 
 RENDER_MODES = ["human", "rgb_array"]
 _REWIND_LIMIT = 10
+_ABANDONED_TICKS = 2
+"""Env checkers take a single step between their resets."""
 
 
 class RewindError(CrlError, RuntimeError):
@@ -58,7 +61,11 @@ class Playback:
         pad: bool | None = None,
         backend: str = "local",
         backend_options: dict[str, Any] | None = None,
+        **others: Any,
     ) -> None:
+        if others:
+            known = [name for name in inspect.signature(Playback).parameters if name not in ("num_envs", "others")]
+            raise TypeError(f"{unknown('option', min(others), known)} (a task's physics goes in its `params`)")
         given = {"track": track, "observe": observe, "boundary": boundary, "pad": pad}
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         self.scenario = scaled(load_scenario(scenario, **changes), scale)
@@ -82,7 +89,8 @@ class Playback:
         """Whether the loaded experience is a later one whose first step has not been reported."""
         self.drift: Drift | None = None
         self._seeds: Seeds = self._spread(secrets.randbelow(2**30), num_envs)
-        self._rewinds = 0
+        self._rewinds = self._stalls = 0
+        self._last_reset = 0, 0, 0
         self._has_ended_episode = False
         transport = open_transport(backend, **(backend_options or {}))
         self.stage = Stage(self.scenario, num_envs, render=render_mode is not None, transport=transport)
@@ -116,6 +124,27 @@ class Playback:
             )
         self._seek(0)
 
+    def _watch_for_stalls(self, steps: int) -> None:
+        """The stream does not see an episode finish if something outside it, such as a TimeLimit wrapper, ends it.
+
+        `steps` is where the cursor stood before this reset.
+        """
+        cursor, (visit, episodes, last_steps) = self.cursor, self._last_reset
+        self._last_reset = cursor.visit, cursor.episodes, cursor.steps
+        stalled = (
+            steps - last_steps >= _ABANDONED_TICKS * self.stride
+            and (cursor.visit, cursor.episodes) == (visit, episodes)
+            and (cursor.experience.steps is None or cursor.steps == last_steps)
+        )
+        self._stalls = self._stalls + 1 if stalled and not cursor.finished else 0
+        if self._stalls == _REWIND_LIMIT and not self._rewind_on_seed:
+            warnings.warn(
+                f"{_REWIND_LIMIT} resets in a row have cut an episode short and left the stream where it was, so it "
+                "may never reach its later tasks. Set time limits by `max_episode_steps` in the scenario, not in "
+                "gym.make or your loop, and seed only the first reset",
+                stacklevel=4,
+            )
+
     def _seek(self, index: int) -> None:
         self.cursor.seek(index)
         self.awaits_reset, self._has_ended_episode = True, False
@@ -126,13 +155,16 @@ class Playback:
         A reset of some copies only (`whole` false) never moves the stream.
         """
         seeds = None if seed is None else self._spread(seed, self.stage.num_envs)
-        if "experience" in options:
+        steps, seeking = self.cursor.steps, "experience" in options
+        if seeking:
             if not whole:
                 raise ScenarioError("all copies seek together, so it cannot go with `reset_mask`", "options.experience")
             last = len(self.cursor.experiences) - 1
             self._seek(as_count(options.pop("experience"), "options.experience", minimum=0, maximum=last))
         elif seeds is not None and whole and self._rewind_on_seed is not False:
             self._rewind()
+        if whole and not seeking:
+            self._watch_for_stalls(steps)
         if isinstance(seeds, list) and whole:
             self._seeds = [old if new is None else new for old, new in zip(self._seeds, seeds, strict=True)]
         elif seeds is not None and whole:

@@ -9,6 +9,8 @@ from crl_envs.scenario.model import Scenario
 
 OFFICIAL_SEEDS = tuple(range(10))
 TUNING_SEEDS = tuple(range(1000, 1010))
+SHARED_SETTINGS: dict[str, Any] = {"activation_fn": "relu"}
+"""Of every agent on a benchmark that has tuned settings."""
 TUNED = Path(__file__).with_name("tuned")
 
 
@@ -48,7 +50,12 @@ def default_lifetimes(scenario: Scenario) -> int:
 
 
 def tuned_settings(scenario: Scenario, agent: str) -> dict[str, Any]:
-    """The settings chosen for a built-in agent on a benchmark's tuning seeds, if any."""
-    if not is_benchmark(scenario) or not (path := TUNED / f"{scenario.name}.json").is_file():
+    """The settings chosen for a built-in agent on a benchmark's tuning seeds, if any.
+
+    An agent that was not tuned gets what all share, and what each of its plugins got alone, so that it compares fairly.
+    """
+    if agent == "random" or not is_benchmark(scenario) or not (path := TUNED / f"{scenario.name}.json").is_file():
         return {}
-    return dict(json.loads(path.read_text(encoding="utf-8")).get(agent, {}))
+    tuned, (algorithm, *plugins) = json.loads(path.read_text(encoding="utf-8")), agent.split("+")
+    parts = [tuned.get(name, {}) for name in [f"{algorithm}+{plugin}" for plugin in plugins] or [agent]]
+    return SHARED_SETTINGS | {name: value for part in parts for name, value in part.items()}

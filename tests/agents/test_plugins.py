@@ -14,6 +14,7 @@ from crl_baselines.networks.closed_form import open_network
 from crl_baselines.units import effective_rank, hidden_layers
 from crl_baselines.weights import Weights
 from crl_envs import run_scenario
+from crl_envs.errors import AgentError
 from learners import ALGORITHMS, build, cues, quick, same_weights, trained
 
 RNG = np.random.default_rng(0)
@@ -237,3 +238,9 @@ def test_replay_fills_its_share_of_a_batch_from_other_tasks():
 
     trained("dqn", cues(steps=100), plugins=[Replay(ratio=0.25), Shares()], **quick("dqn"))
     assert set(Shares.seen) == {(0, 16), (1, 4)}
+
+
+@pytest.mark.parametrize(("algorithm", "setting"), [("ppo", "ratio"), ("dqn", "policy_coef"), ("sb3-a2c", "ratio")])
+def test_a_replay_setting_that_would_do_nothing_is_refused(algorithm, setting, tmp_path):
+    with pytest.raises(AgentError, match=f"replay.{setting} would have no effect"):
+        run_scenario(cues(), f"{algorithm}+replay", tmp_path / "run", settings={f"replay.{setting}": 0.25})

@@ -173,7 +173,8 @@ SPACES = [(name, kind) for name in ALGORITHMS for kind in ("stack", "rgb", "grid
 def test_every_kind_of_observation(name, kind):
     task = Task(Shows, {"kind": kind, "actions": "box" if "sac" in name or "a2c" in name else "discrete"})
     scenario = Scenario.from_experiences("s", [Experience(task, steps=21)], cycles=2, eval_episodes=2, num_envs=2)
-    settings = quick(name) | {"ewc.samples": 2, "replay.batch_size": 4, "replay.relabel": False, "redo.interval": 10}
+    settings = quick(name) | {"ewc.samples": 2, "replay.relabel": False, "redo.interval": 10}
+    settings |= {} if "dqn" in name else {"replay.batch_size": 4}
     with build(f"{name}+ewc+replay+redo", scenario, **settings) as agent:
         before = agent.weights.values.clone()
         agent.train(scenario.train_stream)

@@ -153,3 +153,20 @@ def test_memory_follows_the_evaluations_and_not_checkpoints_times_tasks():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert scores["learned_performance"] == 1 and peak < size * size * 8 / 4
+
+
+def test_a_skipped_evaluation_leaves_the_scores_that_need_it_undefined():
+    scenario = scenario_of()
+    episodes, checkpoints = tables_of(scenario, MATRIX)
+    whole = lifetime_scores(scenario, episodes, checkpoints)
+
+    def without(row):
+        kept = episodes[episodes["checkpoint"] != row]
+        kept["checkpoint"] -= kept["checkpoint"] > row
+        scores = lifetime_scores(scenario, kept, np.delete(checkpoints, row))
+        assert all(scores[name] == whole[name] for name in defined(scores))
+        return defined(whole) - defined(scores)
+
+    assert without(0) == {"gem_forward_transfer", "zero_shot_transfer"}
+    assert {"learned_performance", "average_performance", "forgetting"} <= without(1)
+    assert "final_performance" not in without(1) and {"final_performance", "isolated_forgetting"} <= without(3)

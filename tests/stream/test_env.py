@@ -292,3 +292,23 @@ def test_rendering_follows_the_task():
     play(env, 5)
     assert pygame.display.get_surface().get_size() == (500, 500)
     env.close()
+
+
+@pytest.mark.parametrize(("budget", "reseeding"), [({"episodes": 2}, False), ({"steps": 100}, True)])
+def test_a_stream_that_an_outer_time_limit_holds_back_warns(budget, reseeding, recwarn):
+    def play(budget, reseeding):
+        env = gym.make("ContinualEnv-v0", 5, scenario={"experiences": [{"env": "Pendulum-v1", **budget}] * 2})
+        for episode in range(12):
+            env.reset(seed=episode if reseeding else None)
+            while not env.step(env.action_space.sample())[3]:
+                pass
+
+    play({"steps": 100}, reseeding=False)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="may never reach its later tasks"):
+        play(budget, reseeding)
+
+
+def test_physics_given_as_an_option_is_pointed_to_params():
+    with pytest.raises(TypeError, match=r"unknown option 'gravity'.*`params`"):
+        gym.make("ContinualCartPole-v0", gravity=3)

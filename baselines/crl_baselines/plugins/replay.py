@@ -14,6 +14,7 @@ from crl_baselines.plugins.base import Plugin
 from crl_baselines.rollout import Transitions
 from crl_baselines.settings import count, flag, number
 from crl_envs.batches import arrays_in
+from crl_envs.errors import AgentError
 
 _CAPACITY, _CAPACITY_FOR_IMAGES = 20_000, 5_000
 _PIECE, _SHORT_ROLLOUT = 1024, 128
@@ -40,6 +41,10 @@ class Replay(Plugin):
     relabel: bool = flag(True)
 
     def attach(self, strategy: Host) -> None:
+        unused = ("batch_size", "policy_coef", "value_coef", "every") if strategy.learns_q_values else ()
+        for name in unused if strategy.off_policy else ("ratio", *unused):
+            if getattr(self, name) not in (0, getattr(Replay, name)):
+                raise AgentError(f"replay.{name} would have no effect on this algorithm")
         example = strategy.example
         if self.capacity is None:
             self.capacity = _CAPACITY_FOR_IMAGES if any(map(has_frames, arrays_in(example[0]))) else _CAPACITY
