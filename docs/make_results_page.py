@@ -25,8 +25,8 @@ METHOD = """\
 - **Forward transfer** is against the card's PPO experts. For A2C and DQN it mostly shows how much slower they learn.
 - **Heads.** Agents have one output layer for all tasks, except the `multi-head` entries, which are otherwise the same.
 - **MiniGrid and Habitat** entries use the defaults, untuned.
-- **Missing rows.** An agent without a row has not been run. Those are the costliest: SAC, most other Stable-Baselines3
-  agents, and DQN or A2C with some plugins. No result was left out for its score.
+- **Missing rows.** An agent without a row has not been run. Those are mostly the costliest: SAC, many other
+  Stable-Baselines3 agents, and DQN on `cartpole-100`. No result was left out for its score.
 - **Costs** are for one lifetime on an AMD EPYC that was busy with other runs, which can double CPU seconds.
   [Speed](speed.md) has timings from a quiet machine.
 """
